@@ -43,7 +43,7 @@ class Simulator(ABC):
         return f"{type(self).__name__}()"
 
     @abstractmethod
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         """Map valid float64 parameters (N, D) to data (N, T)."""
 
     def _checked(self, theta: ArrayLike) -> Tensor:

@@ -2,29 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-
-def as_tensor(values: ArrayLike, name: str) -> Tensor:
-    """Return `values` as a float64 tensor on the CPU."""
-    if isinstance(values, Tensor):
-        return values.detach().cpu().double()
-    return torch.tensor(np.asarray(values, dtype=float))
+from .._arrays import as_array
+from .._random import generator_for
 
 
 def as_rows(theta: ArrayLike, names: Sequence[str]) -> Tensor:
     """Return parameters of shape (D,) or (N, D) as (N, D), matching pandas labels by name."""
-    if isinstance(theta, pd.Series):
-        theta = theta.to_frame().T
-    if isinstance(theta, pd.DataFrame) and any(isinstance(label, str) for label in theta.columns):
-        if not set(names) <= set(theta.columns):
-            raise ValueError(f"theta needs columns {list(names)}, but has {list(theta.columns)}.")
-        theta = theta[list(names)]
-    rows = as_tensor(theta, "theta")
+    rows = as_array(theta, "theta", names).detach()
     if rows.ndim not in (1, 2) or rows.shape[-1] != len(names):
         raise ValueError(
             f"theta must have shape ({len(names)},) or (N, {len(names)}), with the columns "
@@ -35,7 +23,7 @@ def as_rows(theta: ArrayLike, names: Sequence[str]) -> Tensor:
 
 def as_observation(x: ArrayLike, length: int | None) -> Tensor:
     """Return one observation of shape (T,) or (1, T) as (T,). `length=None` allows any T."""
-    values = as_tensor(x, "x")
+    values = as_array(x, "x").detach()
     shape = tuple(values.shape)
     if not shape or shape[:-1] not in ((), (1,)) or length not in (None, shape[-1]):
         size = length or "T"
@@ -56,13 +44,9 @@ def as_counts(values: Tensor, expected: str, most: float = torch.inf) -> Tensor:
     return counts
 
 
-def make_generator(seed: int | None) -> torch.Generator | None:
-    """Return a private generator, or None (torch's global one) without a seed.
+def make_generator(seed: int | None) -> torch.Generator:
+    """Return the simulators' own stream of `seed`.
 
-    The seed is hashed. Otherwise parameters drawn after `torch.manual_seed(s)` and noise
-    drawn with `seed=s` would come from the same random numbers.
+    Noise is then unrelated to parameters drawn, or a network trained, with the same seed.
     """
-    if seed is None:
-        return None
-    sequence = np.random.SeedSequence(int(seed) % 2**64, spawn_key=tuple(b"simulators"))
-    return torch.Generator().manual_seed(int(sequence.generate_state(1)[0]))
+    return generator_for(seed, *b"simulators")

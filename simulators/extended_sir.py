@@ -41,7 +41,7 @@ class ExtendedSIR(TractableSimulator):
             beta, gamma, initial, step=1 / _STEPS_PER_DAY, every=_STEPS_PER_DAY, length=self._length
         )
 
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         return torch.poisson(self._solve(theta), generator=generator)
 
     def _score(self, x: Tensor, solution: Tensor) -> Tensor:

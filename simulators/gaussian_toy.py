@@ -1,8 +1,8 @@
 """The Gaussian toy problem."""
 
 import math
-from numbers import Integral
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +22,7 @@ class GaussianToy(GridSimulator):
     _length = None
 
     def __init__(self, num_points: int = 10) -> None:
-        if not isinstance(num_points, Integral) or num_points < 1:
+        if not isinstance(num_points, int | np.integer) or num_points < 1:
             raise ValueError(f"num_points must be a positive integer, got {num_points!r}.")
         super().__init__()
         self.num_points = int(num_points)
@@ -30,7 +30,7 @@ class GaussianToy(GridSimulator):
     def __repr__(self) -> str:
         return f"GaussianToy(num_points={self.num_points})"
 
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         noise = torch.randn(len(theta), self.num_points, dtype=theta.dtype, generator=generator)
         return theta[:, :1] + theta[:, 1:] * noise
 

@@ -29,7 +29,7 @@ class OUP(GridSimulator):
         """Return the slope and the level in E x[t + 1] - level = slope (x[t] - level)."""
         return torch.stack([1 - theta[:, 0] * _STEP, theta[:, 1].exp()])
 
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         slope, level = self._solve(theta)
         noise = torch.randn(self._length - 1, len(theta), dtype=theta.dtype, generator=generator)
         states = [torch.full_like(level, _START)]

@@ -36,7 +36,7 @@ class SIR(GridSimulator):
             beta, gamma, initial, step=1.0, every=_DAYS_APART, length=self._length
         )
 
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         infected = self._infected(theta)
         surveyed = torch.full_like(infected, _SURVEYED)
         return torch.binomial(surveyed, infected, generator=generator) / _SURVEYED

@@ -6,8 +6,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .._arrays import as_array
 from ._base import Parameter, Simulator
-from ._inputs import as_rows, as_tensor
+from ._inputs import as_rows
 
 _BANDWIDTH = 5e8  # Hz
 _FREQUENCIES = 101
@@ -51,14 +52,14 @@ class Turin(Simulator):
     @staticmethod
     def x_to_paper(x: ArrayLike) -> Tensor:
         """Map decibels to the ACE paper's (x + 140) / 60, in float32."""
-        return ((as_tensor(x, "x") - _PAPER_OFFSET) / _PAPER_SCALE).float()
+        return ((as_array(x, "x") - _PAPER_OFFSET) / _PAPER_SCALE).float()
 
     @staticmethod
     def x_from_paper(x: ArrayLike) -> Tensor:
         """Map the ACE paper's data to decibels, in float32."""
-        return (_PAPER_OFFSET + _PAPER_SCALE * as_tensor(x, "x")).float()
+        return (_PAPER_OFFSET + _PAPER_SCALE * as_array(x, "x")).float()
 
-    def _simulate(self, theta: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:
         x = torch.empty(len(theta), _FREQUENCIES, dtype=torch.float32)
         for start in range(0, len(theta), _ROWS):
             gain, decay_time, rate, noise_variance = theta[start : start + _ROWS].T
@@ -71,7 +72,7 @@ class Turin(Simulator):
         return x
 
 
-def _sum_paths(counts: Tensor, decay: Tensor, generator: torch.Generator | None) -> Tensor:
+def _sum_paths(counts: Tensor, decay: Tensor, generator: torch.Generator) -> Tensor:
     """Sum a exp(-2 pi i k u) over `counts` (N,) paths, for k = 0, ..., 100; returns (N, 101).
 
     u is uniform on [0, 1], and a has variance exp(-decay u). Writing k = 10 m + n turns the
