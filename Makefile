@@ -1,0 +1,47 @@
+# Each target makes the environment that it needs. `VENV=path make test` uses another one.
+VENV ?= .venv
+PYTHON ?= python3
+
+# The second Python, on which ArviZ is 1.x. PYENV_VERSION lets pyenv find an inactive one.
+VENV312 ?= .venv312
+PYTHON312 ?= env PYENV_VERSION=3.12 python3.12
+
+# The release that the project is tested on. An environment that has torch keeps its own.
+TORCH ?= torch==2.13.0
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.ace-sbi-installed
+
+.PHONY: test lint pytest test-all test-install test-python312 demo benchmark
+.NOTPARALLEL:
+
+test: lint pytest
+
+test-all: test test-install test-python312
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pytest: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+test-install: $(INSTALLED)
+	$(BIN)/python tests/check_install.py
+
+test-python312:
+	$(MAKE) pytest VENV="$(VENV312)" PYTHON="$(PYTHON312)"
+
+demo: $(INSTALLED)
+	$(BIN)/python tutorials/outbreak.py
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.posterior
+
+$(INSTALLED): setup.cfg
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip show --quiet torch 2>/dev/null || $(BIN)/python -m pip install --quiet "$(TORCH)"
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@
