@@ -45,6 +45,11 @@ class Marginal(ABC):
     def from_normal(self, z: Tensor) -> Tensor:
         """Return F⁻¹(Φ(z)), which never leaves [low, high]."""
 
+    def covers(self, value: Tensor) -> Tensor:
+        """Return whether each value is finite and within the bounds, or is one of the classes."""
+        value = value.double()
+        return (value >= self.low) & (value <= self.high) & value.isfinite()
+
     def draw(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """Return `n` independent values."""
         return self.from_normal(torch.randn(n, generator=generator, dtype=torch.float64))
@@ -56,9 +61,6 @@ class Marginal(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} on [{self.low:g}, {self.high:g}]"
-
-    def _inside(self, value: Tensor) -> Tensor:
-        return (value >= self.low) & (value <= self.high)
 
 
 def normal_cdf(z: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class Uniform(Marginal):
             raise ValueError(f"A uniform prior needs finite low < high, not {low} and {high}.")
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._inside(value.double()).double().log() - math.log(self._width)
+        return self.covers(value).double().log() - math.log(self._width)
 
     def cdf(self, value: Tensor) -> Tensor:
         return ((value.double() - self.low) / self._width).clamp(0, 1)
@@ -54,7 +54,7 @@ class Normal(Marginal):
 
 
 class LogNormal(Marginal):
-    """The distribution of bound + exp(sign · N(loc, scale)) · sign, where `sign` is 1 or -1.
+    """The distribution of bound + sign · exp(sign · N(loc, scale)), where `sign` is 1 or -1.
 
     With the defaults this is the usual log-normal. With `sign=-1`, `bound` is an upper bound.
     """

@@ -35,11 +35,12 @@ class Discrete(Marginal):
         between = (self.classes[1:] + self.classes[:-1]) / 2
         return torch.bucketize(value.double().contiguous(), between)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        i = self.index(value)
+    def covers(self, value: Tensor) -> Tensor:
         # A class such as 0.1 must still be itself after a trip through float32.
-        hit = self.classes[i].float() == value.float()
-        return torch.where(hit, self.probs[i].log(), -math.inf)
+        return self.classes[self.index(value)].float() == value.float()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.where(self.covers(value), self.probs[self.index(value)].log(), -math.inf)
 
     def cdf(self, value: Tensor) -> Tensor:
         return self._below[torch.bucketize(value.double().contiguous(), self.classes, right=True)]
