@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 from .._arrays import as_array
 from ..variables.marginals import Marginal, as_marginal
 from .prior_adapter import PriorAdapter, suits_sbi
-from .prior_checks import check_draws
+from .prior_checks import check_draws, check_support
 from .prior_parts import Empirical, Part, Single, parts_of, unwrap
 from .prior_storage import parts_from_json, parts_to_json, storable
 
@@ -87,6 +87,22 @@ class Prior:
             [f"theta_{i}" for i in range(dimension)] if names is None else names, parts, prior
         )
 
+    def with_marginals(self, marginals: Mapping[int, Marginal]) -> "Prior":
+        """Return this prior with the marginals of some columns replaced."""
+        parts: list[Part] = []
+        for part in self._parts:
+            first = sum(len(earlier.marginals) for earlier in parts)
+            columns = range(first, first + len(part.marginals))
+            changed = [Single(marginals[i]) for i in columns if i in marginals]
+            if 0 < len(changed) < len(columns):
+                raise ValueError(
+                    f"The training prior ties {[self.names[i] for i in columns]} together, so it "
+                    "is unclear what a new prior for only some of them leaves of it. Give each of "
+                    "them a prior, or pass one joint distribution."
+                )
+            parts += changed or [part]
+        return Prior(self.names, parts)
+
     def log_prob(self, theta: Tensor) -> Tensor:
         """Score `theta` (..., D), giving (...), with -inf outside the support."""
         rows = theta.double().reshape(math.prod(theta.shape[:-1]), theta.shape[-1])
@@ -109,6 +125,10 @@ class Prior:
     def distribution(self) -> Distribution:
         """The prior as sbi wants it: the user's own object if that will do, else an adapter."""
         return self._source if suits_sbi(self._source, self) else PriorAdapter(self)
+
+    def check_support(self, theta: Tensor) -> None:
+        """Raise if `theta` (N, D) holds values that this prior rules out."""
+        check_support(self, self.snap(theta))
 
     def check_draws(self, theta: Tensor) -> None:
         """Raise if `theta` (N, D) is plainly not from this prior; warn if it seems not to be."""

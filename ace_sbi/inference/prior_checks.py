@@ -42,7 +42,7 @@ def check_draws(prior: "Prior", theta: Tensor) -> None:
             f"parameters, so it must have shape (N, {prior.dimension})."
         )
     theta = prior.snap(theta)
-    _check_support(prior, theta)
+    check_support(prior, theta)
     if not prior.has_density or len(theta) < 2:
         return
 
@@ -63,7 +63,8 @@ def check_draws(prior: "Prior", theta: Tensor) -> None:
         warnings.warn(message, stacklevel=4)
 
 
-def _check_support(prior: "Prior", theta: Tensor) -> None:
+def check_support(prior: "Prior", theta: Tensor) -> None:
+    """Raise if `theta` (N, D) holds values that the prior rules out."""
     remedy = _REMEDY if prior.has_density else "Give ACE a prior that covers all the simulations."
     for name, marginal, column in zip(prior.names, prior.marginals, theta.T, strict=True):
         outside = ~marginal.covers(column)

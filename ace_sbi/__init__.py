@@ -1,0 +1,42 @@
+"""The Amortized Conditioning Engine for simulation-based inference."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._loading import load
+from .engine import Belief, Engine
+from .network import Architecture
+from .training import Masking, Settings, Task, fit
+from .variables import Grid, Histogram, Kind, Points
+
+if TYPE_CHECKING:
+    from .inference import ACE, ACEPosterior, to_inference_data
+
+__all__ = [
+    "ACE",
+    "ACEPosterior",
+    "Architecture",
+    "Belief",
+    "Engine",
+    "Grid",
+    "Histogram",
+    "Kind",
+    "Masking",
+    "Points",
+    "Settings",
+    "Task",
+    "fit",
+    "load",
+    "to_inference_data",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # sbi takes seconds to import, so it waits until it is needed.
+    if name in __all__:
+        return getattr(import_module(".inference", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,43 @@
+"""Random generators: randomness is passed in, and the global generator is left alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def seed_or_draw(seed: int | None) -> int:
+    """Return `seed`, or without one a seed that `torch.manual_seed` governs."""
+    if seed is None:
+        return draw_seed(None)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number of 0 or more, or None, not {seed!r}.")
+    return int(seed)
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """Draw a seed for something that takes one."""
+    return int(torch.randint(2**62, (), generator=generator))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed code that draws from torch's global generator, and then put that back as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def generator_for(seed: int | None, *stream: int) -> torch.Generator:
+    """Return a CPU generator for one stream of a seed, such as one training step.
+
+    The seed is hashed, so the stream is unrelated to that of `torch.manual_seed(seed)`.
+    """
+    state = np.random.SeedSequence(seed_or_draw(seed), spawn_key=stream).generate_state(1)
+    return torch.Generator().manual_seed(int(state[0]))
+
+
+def uniform(generator: torch.Generator, *shape: int) -> torch.Tensor:
+    """Draw float32 values on [0, 1), whatever torch's default type is."""
+    return torch.rand(shape, generator=generator, dtype=torch.float32)

@@ -1,0 +1,8 @@
+"""Condition on anything; sample and score the rest; save and load."""
+
+from .belief import Belief, Draws
+from .conditions import Conditions
+from .engine import Engine
+from .storage import pack, unpack
+
+__all__ = ["Belief", "Conditions", "Draws", "Engine", "pack", "unpack"]

@@ -1,0 +1,35 @@
+"""Passes of the network over many problems, in parts that bound the memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch import Tensor
+
+from ..network import Mixture, Network
+from ..variables import Batch, Points
+
+TOKENS_AT_ONCE = 2**14
+
+
+def parts(network: Network, x: Tensor) -> Iterator[slice]:
+    """Yield slices of the problems in x (B, ..., C) that fit in one pass."""
+    schema = network.schema
+    tokens = x[:1].numel() // schema.layout.token_size + len(schema.latents)
+    if isinstance(schema.layout, Points) and network.pool is None:
+        tokens += tokens**2 // network.architecture.width
+    rows = max(1, TOKENS_AT_ONCE // tokens)
+    return (slice(start, start + rows) for start in range(0, len(x), rows))
+
+
+def rows_of(optional: Tensor | None, rows: slice | Tensor) -> Tensor | None:
+    """Index a tensor that may be absent."""
+    return None if optional is None else optional[rows]
+
+
+def predictive(network: Network, batch: Batch, asked: Tensor) -> Mixture:
+    """Return the distribution, in z, of each value of `x[asked]`. `asked` is shaped like x."""
+    layout, cut = network.schema.layout, network.schema.cut_mask(asked)
+    data = network(replace(batch, asked=cut).to(network.device)).data
+    # The network answers token by token, which on a grid is not the order of x.
+    position = (cut.flatten().cumsum(0) - 1).view(*cut.shape, 1)
+    return Mixture(data.parameters.cpu()[:, layout.join(position)[..., 0][asked]])

@@ -1,0 +1,9 @@
+"""Simulation-based inference: a user's priors and arrays to the engine, and back as sbi objects."""
+
+from .ace import ACE
+from .check import Check
+from .diagnosis import Diagnosis
+from .posterior import ACEPosterior
+from .to_arviz import to_inference_data
+
+__all__ = ["ACE", "ACEPosterior", "Check", "Diagnosis", "to_inference_data"]

@@ -1,0 +1,272 @@
+"""The trainer that an sbi script meets in place of NPE."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Self
+
+import torch
+from sbi.utils.torchutils import process_device
+from torch import Tensor
+
+from .._arrays import as_array, column_names, float_type
+from ..network import Network
+from ..training import History, fit
+from . import rounds
+from .estimator import ACEEstimator, Training
+from .kinds import check_kind_names
+from .options import TrainOptions, refuse
+from .posterior import ACEPosterior
+from .prior import Prior
+from .simulations import Simulations
+from .task import MOST_HELD_OUT, SimulationTask, declare
+
+FEW_SIMULATIONS = 100  # For each parameter.
+OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
+
+
+class ACE:
+    """Train the Amortized Conditioning Engine on simulations, and build its posterior.
+
+    Args:
+        prior: A torch or sbi distribution, a list of them, or a dict from name to a
+            one-dimensional torch or frozen SciPy distribution. None takes the simulated
+            parameters as the prior.
+        parameter_names: By default the dict's keys, or the columns of a DataFrame of parameters.
+        exchangeable: Whether axis 1 of x holds independent trials, padded with NaN.
+        x_kind: "constant", "lattice", "continuous" or "auto": one for all of x, for each channel
+            or for each column. By default each is read from the simulations.
+        device: Where the network runs.
+        show_progress_bars: Whether training shows its progress.
+        seed: Fixes the training. Without it, `torch.manual_seed` governs.
+    """
+
+    def __init__(
+        self,
+        prior: Any = None,
+        *,
+        parameter_names: Sequence[str] | None = None,
+        exchangeable: bool = False,
+        x_kind: str | Sequence[str] | None = None,
+        device: str | torch.device = "cpu",
+        show_progress_bars: bool = True,
+        seed: int | None = None,
+        **others: Any,
+    ) -> None:
+        refuse("ACE", others)
+        self._source, self._names = prior, parameter_names
+        self._prior = None if prior is None else Prior.of(prior, parameter_names)
+        self._exchangeable, self._kinds = exchangeable, check_kind_names(x_kind)
+        self._device, self._progress, self._seed = process_device(device), show_progress_bars, seed
+        self._simulations: Simulations | None = None
+        self._estimator: ACEEstimator | None = None
+        self._double, self._truncated, self._trained_on = False, True, 0
+        self._mismatch: ValueError | None = None
+        self.summary: dict[str, list[Any]] = {key: [] for key in _SUMMARY}
+
+    def append_simulations(
+        self,
+        theta: Any,
+        x: Any,
+        proposal: Any = None,
+        exclude_invalid_x: bool | None = None,
+        data_device: str | None = None,
+        *,
+        locations: Any = None,
+    ) -> Self:
+        """Add simulations to train on.
+
+        Args:
+            theta: Parameters (N, D).
+            x: Data (N, T), or (N, T, C) for C channels. NaN is "not observed". A row that is all
+                NaN, or holds inf, is a failed run.
+            proposal: What theta was drawn from, if not the prior.
+            exclude_invalid_x: False makes failed runs an error.
+            data_device: Accepted for sbi's sake. Simulations are kept in main memory.
+            locations: The times or covariates of the T points: (N, T), or (N, T, K).
+        """
+        earlier, (names, values) = self._simulations, self._read_parameters(theta)
+        new = Simulations.read(values, x, locations, self._exchangeable, earlier)
+        prior, mismatch, truncated = self._prior, self._mismatch, self._truncated
+        if self._source is None:
+            if proposal is not None:
+                raise ValueError("A proposal is corrected towards the prior, so pass `ACE(prior)`.")
+            everything = values if earlier is None else torch.cat([earlier.theta, values])
+            prior = Prior.of(None, names, everything)
+        else:
+            prior = Prior.of(prior, names)
+            prior.check_support(values)
+            new = replace(new, theta=prior.snap(values))
+            if not rounds.is_the_prior(proposal, prior, self._source):
+                new = replace(new, proposed=~new.proposed)
+                truncated = truncated and rounds.is_truncation(proposal, prior, new.theta)
+            else:
+                try:
+                    prior.check_draws(values)
+                except ValueError as error:
+                    # sbi's recipe for truncated rounds says so only later, when it trains.
+                    if self._estimator is None:
+                        raise
+                    new, mismatch = replace(new, proposed=~new.proposed), error
+        new.report_failures(allowed=exclude_invalid_x is not False)
+
+        self._simulations = new if earlier is None else earlier + new
+        self._prior, self._names, self._mismatch, self._truncated = (
+            prior,
+            names,
+            mismatch,
+            truncated,
+        )
+        self._double |= float_type(theta) == torch.float64
+        return self
+
+    def train(
+        self,
+        *,
+        training_batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_fraction: float | None = None,
+        stop_after_epochs: int | None = None,
+        max_num_epochs: int | None = None,
+        clip_max_norm: float | None = 1.0,
+        resume_training: bool = False,
+        force_first_round_loss: bool = False,
+        discard_prior_samples: bool = False,
+        retrain_from_scratch: bool = False,
+        show_train_summary: bool = False,
+        checkpoint: str | PathLike[str] | None = None,
+        **others: Any,
+    ) -> ACEEstimator:
+        """Train until the validation loss stops gaining, going on from any earlier weights.
+
+        Args:
+            training_batch_size: Simulations in a step.
+            learning_rate: The peak rate.
+            validation_fraction: The share held out; by default a tenth, and at most 2,000.
+            stop_after_epochs: Stop after this many epochs with no gain, instead of ACE's rule.
+            max_num_epochs: Stop after this many epochs at the latest.
+            clip_max_norm: The largest norm of a gradient, or None.
+            resume_training: Count epochs on from the last call.
+            force_first_round_loss: Do not correct for proposals, as suits truncated priors.
+            discard_prior_samples: In later rounds, use only a tenth of the prior's simulations.
+            retrain_from_scratch: Start from new weights.
+            show_train_summary: Print the length of training and its best validation loss.
+            checkpoint: A file from which the same call goes on after an interruption.
+        """
+        refuse("train", others)
+        options = TrainOptions(
+            training_batch_size, learning_rate, stop_after_epochs, max_num_epochs, clip_max_norm
+        )
+        if self._simulations is None or self._prior is None:
+            raise ValueError("There is nothing to train on. Call `append_simulations(theta, x)`.")
+        if self._mismatch is not None and not force_first_round_loss:
+            raise self._mismatch
+        if resume_training and self._estimator is None:
+            raise ValueError("There is no training to resume. Call `train()` without it first.")
+        simulations = rounds.for_training(
+            self._simulations, self._truncated, force_first_round_loss, discard_prior_samples
+        )
+        usable = simulations[~simulations.failed]
+        _check_count(len(usable), self._prior.dimension)
+        if validation_fraction is None:
+            validation_fraction = min(0.1, MOST_HELD_OUT / len(usable))
+        elif not 0 < validation_fraction < 1:
+            raise ValueError(f"validation_fraction must lie in (0, 1), not {validation_fraction}.")
+
+        start = None if retrain_from_scratch else self._earlier_network(usable)
+        schema = start.schema if start else declare(self._prior, usable, self._kinds)
+        task = SimulationTask(schema, self._prior, simulations, validation_fraction)
+        done = self.summary["epochs_trained"][-1] if resume_training else 0
+        settings, epoch = options.apply(task.settings, len(task.training_rows), done)
+        network, history = fit(
+            task,
+            settings,
+            start=start,
+            checkpoint=checkpoint,
+            device=self._device,
+            seed=self._seed,
+            progress=self._progress,
+        )
+
+        x = usable.data.x
+        origin = Training(
+            prior=self._prior,
+            format=usable.format,
+            double=self._double,
+            most_points=int((~x.isnan().view(*x.shape[:2], -1).all(-1)).sum(1).max()),
+            had_rounds=bool(self._simulations.proposed.any()),
+            theta=task.held_out.theta,
+            data=task.held_out.data,
+        )
+        self._estimator = ACEEstimator(network, origin)
+        self._trained_on = self._trained_on if start else len(usable)
+        self._summarize(history, done + -(-history.step // epoch), show_train_summary)
+        return self._estimator
+
+    def build_posterior(
+        self, density_estimator: ACEEstimator | None = None, prior: Any = None, **others: Any
+    ) -> ACEPosterior:
+        """Return the posterior of the last training, or of an estimator that `train` returned.
+
+        Args:
+            density_estimator: What an earlier call to `train` returned.
+            prior: Another prior, as in `with_prior`.
+        """
+        refuse("build_posterior", others)
+        estimator = self._estimator if density_estimator is None else density_estimator
+        if estimator is None:
+            raise ValueError(
+                "There is no posterior before training. Call "
+                "`append_simulations(theta, x).train()` first."
+            )
+        if not isinstance(estimator, ACEEstimator):
+            raise TypeError("density_estimator must be what `ACE.train` returned, or None.")
+        posterior = ACEPosterior(estimator)
+        return posterior if prior is None or prior is self._source else posterior.with_prior(prior)
+
+    def _read_parameters(self, theta: Any) -> tuple[Sequence[str] | None, Tensor]:
+        named = self._prior is not None and isinstance(self._source, dict)
+        names = self._prior.names if named and self._prior else self._names or column_names(theta)
+        values = as_array(theta, "theta", names).detach().clone()
+        values = values[:, None] if values.ndim == 1 else values
+        dimension = self._prior.dimension if self._prior else len(names or ()) or None
+        if values.ndim != 2 or dimension not in (None, values.shape[1]):
+            raise ValueError(
+                f"theta has shape {tuple(values.shape)}, but (N, {dimension or 'D'}) was expected: "
+                "a row for each simulation, and a column for each parameter of the prior."
+            )
+        return names, values
+
+    def _earlier_network(self, usable: Simulations) -> Network | None:
+        """Return the network to go on from, unless the new simulations do not fit its variables."""
+        if self._estimator is None:
+            return None
+        origin = self._estimator.origin
+        same_prior = self._source is not None or origin.prior is self._prior
+        outgrown = (~usable.proposed).sum() > OUTGROWN * self._trained_on
+        renamed = origin.prior.names != self._prior.names if self._prior else False
+        return self._estimator.net if same_prior and not outgrown and not renamed else None
+
+    def _summarize(self, history: History, epochs: int, show: bool) -> None:
+        best = min(history.validation_loss)
+        self.summary["epochs_trained"].append(epochs)
+        self.summary["best_validation_loss"].append(best)
+        for key in ("steps", "training_loss", "validation_loss"):
+            self.summary[key] += getattr(history, key)
+        if show:
+            print(f"Trained for {epochs} epochs. Best validation loss: {best:.4f}.")
+
+
+_SUMMARY = "epochs_trained", "best_validation_loss", "steps", "training_loss", "validation_loss"
+
+
+def _check_count(count: int, dimension: int) -> None:
+    if count < 2:
+        raise ValueError(f"Only {count} simulations are usable. Check the simulator, and run more.")
+    if count < FEW_SIMULATIONS * dimension:
+        warnings.warn(
+            f"{count} usable simulations are too few for {dimension} parameters, so the posterior "
+            f"will be rough. Run at least {FEW_SIMULATIONS * dimension}, and thousands if you can.",
+            stacklevel=3,
+        )

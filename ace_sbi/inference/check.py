@@ -1,0 +1,131 @@
+"""Could the simulator have produced this observation?
+
+Each entry is predicted from the others, and gets a normal score for where it falls. The largest
+score and the scores' departure from normality are ranked among those of held-out simulations, so
+the p-value is exact however good the network is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..engine import Engine
+from .data_format import DataFormat, Observations
+
+FOLDS = 7
+LEVEL = 0.05
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """How ordinary an observation is among the simulations.
+
+    Attributes:
+        p_value: The share of simulations that are at least as odd. Small values are bad.
+        residuals: For each entry of x, its normal score given the others; NaN where missing.
+        unusual: Which entries are further off than any entry is in 95% of simulations.
+        labels: The names or indices of those entries, the worst first.
+        num_simulations: How many simulations x was compared with.
+    """
+
+    p_value: float
+    residuals: Tensor
+    unusual: Tensor
+    labels: tuple[str, ...]
+    num_simulations: int
+
+    def __repr__(self) -> str:
+        among = f"p = {self.p_value:.3g}, among {self.num_simulations} held-out simulations"
+        if self.p_value <= LEVEL:
+            text = f"x is unlike the simulations ({among}). The simulator may not describe it."
+        elif 1 / (self.num_simulations + 1) > LEVEL:
+            text = f"There are too few simulations to tell whether x is ordinary ({among})."
+        else:
+            text = f"x is like the simulations ({among})."
+        scores = self.residuals[self.unusual]
+        scores = scores[scores.abs().argsort(descending=True, stable=True)].tolist()
+        entries = [
+            f"{label} is too {'high' if score > 0 else 'low'} (score {score:+.1f})"
+            for label, score in zip(self.labels[:8], scores, strict=False)
+        ]
+        more = f", and {len(scores) - 8} more" * (len(scores) > 8)
+        if entries:
+            return f"{text} Given the other entries, {', '.join(entries)}{more}."
+        return text + " No one entry stands out." * (self.p_value <= LEVEL)
+
+
+class Checker:
+    """Compares observations with held-out simulations that have the same gaps."""
+
+    def __init__(self, engine: Engine, form: DataFormat, held_out: Observations) -> None:
+        self.engine, self.format, self.held_out = engine, form, held_out
+        self._last: list[tuple[Tensor, Tensor]] = []
+
+    def __call__(self, observation: Observations) -> Check:
+        """Check one observation."""
+        residuals = self._residuals(observation)
+        reference = self._reference(observation.x[0].isnan())
+        statistics = torch.cat([_statistics(residuals), reference]).T.contiguous()
+        at_least = statistics.shape[1] - torch.searchsorted(statistics.sort().values, statistics)
+        usualness = at_least.prod(0)  # Fisher's way to join p-values.
+        residuals = residuals[0]
+        unusual = residuals.abs() > reference[:, 0].quantile(1 - LEVEL, interpolation="higher")
+        worst_first = residuals[unusual].abs().argsort(descending=True, stable=True)
+        labels = tuple(map(self._label, unusual.nonzero()[worst_first].tolist()))
+        p_value = float((usualness <= usualness[0]).double().mean())
+        return Check(p_value, residuals, unusual, labels, len(reference))
+
+    def _reference(self, missing: Tensor) -> Tensor:
+        x = self.held_out.x
+        if self.format.any_length:  # Only the number of points carries over.
+            missing = (~missing.view(len(missing), -1).all(1)).sum()
+        for earlier, statistics in self._last:
+            if torch.equal(earlier, missing):
+                return statistics
+        hidden = missing
+        if self.format.any_length:
+            present = ~x.isnan().view(*x.shape[:2], -1).all(-1)
+            lots = torch.rand(present.shape, generator=torch.Generator().manual_seed(0)) + ~present
+            hidden = (lots.argsort(1).argsort(1) >= missing).view(*x.shape[:2], *[1] * (x.ndim - 2))
+        masked = self.held_out._replace(x=x.masked_fill(hidden, torch.nan))
+        statistics = _statistics(self._residuals(masked))
+        self._last = [(missing, statistics)]
+        return statistics
+
+    def _residuals(self, observations: Observations) -> Tensor:
+        x = observations.x
+        folds, residuals = self._folds(observations), torch.full_like(x, torch.nan)
+        count = min(FOLDS, x[0].numel())
+        # A single observation has all its folds in one pass.
+        for group in torch.arange(count).split(count if len(x) == 1 else 1):
+            truth, places = observations.rows(torch.arange(len(x)).repeat(len(group)))
+            hidden = (folds == group.view(-1, *[1] * x.ndim)).flatten(0, 1)
+            belief = self.engine.condition(truth.masked_fill(hidden, torch.nan), places)
+            scores = belief.residuals(truth).view(len(group), *x.shape)
+            residuals = scores.nansum(0).where(~scores.isnan().all(0), residuals)
+        return residuals
+
+    def _folds(self, observations: Observations) -> Tensor:
+        """Deal the entries into folds, so that neighbours part, whatever order points came in."""
+        x, locations = observations
+        place = torch.arange(x.shape[1]).expand(x.shape[:2])
+        values = x.view(*x.shape[:2], -1)
+        if self.format.any_length:
+            keys = values if locations is None else torch.cat([values, locations], -1)
+            place = torch.from_numpy(np.lexsort(keys.movedim(-1, 0).numpy())).argsort(1)
+        return ((place[..., None] + torch.arange(values.shape[2])) % FOLDS).view(x.shape)
+
+    def _label(self, index: list[int]) -> str:
+        columns = self.format.columns
+        return f"x[{columns[index[0]]!r}]" if columns else f"x{index}"
+
+
+def _statistics(residuals: Tensor) -> Tensor:
+    """Return each observation's largest residual, and their distance from a normal sample."""
+    ordered = residuals.flatten(1).sort().values
+    count = ordered.isfinite().sum(1, keepdim=True)
+    expected = torch.special.ndtri((torch.arange(ordered.shape[1]) + 0.5) / count)
+    distance = (ordered - expected).square().nanmean(1).nan_to_num()
+    return torch.stack([ordered.abs().nan_to_num().amax(1), distance], 1)

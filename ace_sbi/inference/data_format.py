@@ -1,0 +1,119 @@
+"""The form of a user's data: from their arrays to the engine's, and back."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .._arrays import as_array
+
+
+class Observations(NamedTuple):
+    """B observations in float64: x is (B, T) or (B, T, C), and locations (B, T, K)."""
+
+    x: Tensor
+    locations: Tensor | None
+
+    def rows(self, index: Any) -> "Observations":
+        """Index x and the locations alike."""
+        return Observations(
+            self.x[index], None if self.locations is None else self.locations[index]
+        )
+
+
+@dataclass(frozen=True)
+class DataFormat:
+    """What one observation looks like.
+
+    Attributes:
+        shape: (T,) or (T, C), as simulated.
+        columns: The labels of the T columns, if the simulations had any.
+        exchangeable: Whether the T entries are independent trials.
+        location_size: The number of coordinates of a location, or 0 without locations.
+        double: Whether the simulated data were float64.
+    """
+
+    shape: tuple[int, ...]
+    columns: tuple[str, ...] | None
+    exchangeable: bool
+    location_size: int
+    double: bool
+
+    @property
+    def channels(self) -> int:
+        """The number of values at each of the T places."""
+        return self.shape[1] if len(self.shape) > 1 else 1
+
+    @property
+    def any_length(self) -> bool:
+        """Whether T may differ from that of the simulations."""
+        return self.exchangeable or self.location_size > 0
+
+    def read(self, x: Any, locations: Any = None) -> Observations:
+        """Take in one observation or a batch of them."""
+        values = as_array(x, "x", self.columns).detach()
+        if values.isinf().any():
+            entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
+            raise ValueError(f"x[{entry}] is inf. Write NaN for a value that was not observed.")
+        batch = self._batched(values)
+        return Observations(batch, self.read_locations(locations, *batch.shape[:2]))
+
+    def read_one(self, x: Any, locations: Any, instead: str) -> Observations:
+        """Take in exactly one observation. `instead` says what to do with several."""
+        observations = self.read(x, locations)
+        if len(observations.x) != 1:
+            raise ValueError(
+                f"x has shape {tuple(observations.x.shape)}, which is {len(observations.x)} "
+                f"observations, but this call takes one of shape {self._expected}. {instead} "
+                "If the rows are trials of one experiment, train with `exchangeable=True`."
+            )
+        return observations
+
+    def read_locations(self, locations: Any, count: int, length: int | None) -> Tensor | None:
+        """Take in the locations of `count` data sets: their own, or one set for them all."""
+        size = self.location_size
+        if (locations is None) != (size == 0):
+            raise ValueError(
+                "This posterior was trained with `locations`, so pass `locations=` with x."
+                if size
+                else "This posterior was trained without `locations`, so it cannot take them."
+            )
+        if locations is None:
+            return None
+        values = as_array(locations, "locations").detach()
+        column = (
+            values.ndim == 2 and values.shape[1] == 1 and len(values) == (length or len(values))
+        )
+        places = values[..., None] if size == 1 and values.ndim < 3 and not column else values
+        places = places[None] if places.ndim == 2 else places
+        fits = places.ndim == 3 and places.shape[1:] == (length or places.shape[1], size)
+        if not fits or len(places) not in (1, count):
+            one = f"{length or 'T'}" + (f", {size}" if size > 1 else "")
+            raise ValueError(
+                f"locations have shape {tuple(values.shape)}. Expected ({count}, {one}), or "
+                f"({one}) for all alike: one location for each point of x."
+            )
+        return places.expand(count, -1, -1)
+
+    def _batched(self, values: Tensor) -> Tensor:
+        batch = values
+        if batch.ndim == 1 and self.shape == (1,) and not self.any_length:
+            batch = batch[:, None]
+        elif batch.ndim == 1 and self.shape[1:] == (1,):
+            batch = batch[None, :, None]
+        elif batch.ndim <= len(self.shape):
+            batch = batch.reshape(1, *(batch.shape or (1,)))
+        first = 1 if self.any_length else 0
+        if batch.ndim != len(self.shape) + 1 or batch.shape[1 + first :] != self.shape[first:]:
+            raise ValueError(
+                f"x has shape {tuple(values.shape)}, but one observation has shape "
+                f"{self._expected}, as in the simulations. Write NaN for entries that are missing."
+            )
+        if not len(batch):
+            raise ValueError(f"x has shape {tuple(values.shape)}, and holds no observation.")
+        return batch
+
+    @property
+    def _expected(self) -> str:
+        shape = ("any length", *self.shape[1:]) if self.any_length else self.shape
+        return str(shape).replace("'", "")

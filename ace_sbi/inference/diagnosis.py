@@ -1,0 +1,122 @@
+"""Calibration and recovery on simulations that the network was not trained on."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from .._arrays import as_array
+from .._random import uniform
+from .data_format import Observations
+from .estimator import ACEEstimator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FEWEST_CASES = 20
+SIGNIFICANCE = 0.01
+LEVELS = 0.5, 0.9
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """How the posterior fares on N simulations whose parameters are known. All arrays are (N, D).
+
+    Attributes:
+        names: The parameters that are not fixed.
+        ranks: The share of draws below the truth, which is uniform if the posterior is calibrated.
+        truth, estimate, spread: The true values, and the posterior means and standard deviations.
+    """
+
+    names: tuple[str, ...]
+    ranks: Tensor
+    truth: Tensor
+    estimate: Tensor
+    spread: Tensor
+
+    def coverage(self, level: float) -> Tensor:
+        """Return how often each parameter's central interval of this mass holds the truth."""
+        return ((self.ranks - 0.5).abs() <= level / 2).double().mean(0)
+
+    @property
+    def explained(self) -> Tensor:
+        """The share of each parameter's variance that the posterior mean recovers."""
+        return 1 - (self.estimate - self.truth).square().mean(0) / self.truth.var(0)
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """For each parameter: "calibrated", or what is wrong with it."""
+        return tuple(_finding(ranks, SIGNIFICANCE / len(self.names)) for ranks in self.ranks.T)
+
+    def plot(self) -> "Figure":
+        """Draw ranks, coverage and recovery, with a row for each parameter."""
+        from ..plots import plot_calibration
+
+        return plot_calibration(self.names, self.ranks, self.truth, self.estimate, self.spread)
+
+    def __repr__(self) -> str:
+        lines = [f"On {len(self.ranks)} simulations that the network was not trained on:"]
+        half, most = (self.coverage(level) for level in LEVELS)
+        for i, (name, finding) in enumerate(zip(self.names, self.findings, strict=True)):
+            lines.append(
+                f"  {name} is {finding}. Its 50% and 90% intervals hold the truth in {half[i]:.0%} "
+                f"and {most[i]:.0%} of cases, and the data explain "
+                f"{max(0, self.explained[i]):.0%} of its variance."
+            )
+        if set(self.findings) != {"calibrated"}:
+            lines.append("Train on more simulations, or for longer.")
+        return "\n".join(lines)
+
+
+def diagnose(
+    estimator: ACEEstimator,
+    theta: Tensor,
+    data: Observations,
+    missing: Any,
+    num_samples: int,
+    generator: torch.Generator,
+) -> Diagnosis:
+    """Rank true parameters among posterior draws, after hiding the `missing` share or entries."""
+    hidden = as_array(missing, "missing")
+    if hidden.shape not in ((), data.x.shape[1:]) or not ((hidden >= 0) & (hidden <= 1)).all():
+        raise ValueError(
+            "missing must be a share between 0 and 1, or a mask of shape "
+            f"{tuple(data.x.shape[1:])} that is true for the entries to hide."
+        )
+    x = data.x.masked_fill(uniform(generator, *data.x.shape) < hidden, torch.nan)
+    draws = estimator.draw(num_samples, data._replace(x=x), generator).values
+    # Ties, as between draws of a discrete parameter, are broken at random.
+    below, tied = (draws < theta.to(draws)).sum(0), (draws == theta.to(draws)).sum(0)
+    ranks = (below + uniform(generator, *theta.shape) * (tied + 1)) / (num_samples + 1)
+    free = [i for i in range(theta.shape[1]) if i not in estimator.conditions.given]
+    columns = (part[:, free].double() for part in (ranks, theta, draws.mean(0), draws.std(0)))
+    return Diagnosis(tuple(estimator.prior.names[i] for i in free), *columns)
+
+
+def held_out_cases(
+    estimator: ACEEstimator, generator: torch.Generator
+) -> tuple[Tensor, Observations]:
+    """Return the held-out simulations, thinned so that they follow the prior in force."""
+    origin, conditions = estimator.origin, estimator.conditions
+    ratio = conditions.log_ratio(origin.theta)
+    kept = uniform(generator, len(ratio)) < (ratio - ratio.max()).exp()
+    if origin.had_rounds or conditions.given or kept.sum() < FEWEST_CASES:
+        raise ValueError(
+            "Too few held-out simulations follow this posterior's prior, because it is narrow, has "
+            "fixed parameters, or was trained in rounds or on few simulations. Simulate a few "
+            "hundred from it, and call `diagnose(theta, x)`."
+        )
+    return origin.theta[kept], origin.data.rows(kept)
+
+
+def _finding(ranks: Tensor, significance: float) -> str:
+    centred = (ranks - 0.5).numpy()
+    if stats.kstest(2 * abs(centred), "uniform").pvalue < significance / 2:
+        faults = ["overconfident" if abs(centred).mean() > 0.25 else "underconfident"]
+    else:
+        faults = []
+    if abs(centred.mean()) * (12 * len(centred)) ** 0.5 > stats.norm.isf(significance / 4):
+        faults.append("biased low" if centred.mean() > 0 else "biased high")
+    return " and ".join(faults) or "calibrated"

@@ -1,0 +1,157 @@
+"""The engine in the shape of an sbi density estimator."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from sbi.neural_nets.estimators.base import ConditionalDensityEstimator
+from torch import Tensor, nn
+
+from .._random import draw_seed, generator_for
+from ..engine import Belief, Conditions, Draws, Engine
+from ..network import Network
+from .data_format import DataFormat, Observations
+from .prior import Prior
+from .prior_change import change_prior
+from .trials import pool_trials
+from .unfamiliar import warn_if_unfamiliar
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a posterior must remember of its training.
+
+    Attributes:
+        prior: The training prior.
+        format: The form of the data.
+        double: Whether the simulated parameters were float64.
+        most_points: The most points that any simulation had.
+        had_rounds: Whether some simulations came from a proposal.
+        theta, data: Simulations that the network was not trained on.
+    """
+
+    prior: Prior
+    format: DataFormat
+    double: bool
+    most_points: int
+    had_rounds: bool
+    theta: Tensor
+    data: Observations
+
+
+class _ReadsNaN(nn.Identity):
+    """Tells sbi that NaN in an observation is welcome."""
+
+    accepts_nan_input = True
+
+
+class ACEEstimator(ConditionalDensityEstimator):
+    """q(theta | x) under one prior and one set of fixed parameters. `ACE.train` returns it."""
+
+    def __init__(self, network: Network, origin: Training) -> None:
+        super().__init__(
+            network, torch.Size([origin.prior.dimension]), torch.Size(origin.format.shape)
+        )
+        self.origin, self.engine = origin, Engine(network)
+        self.prior, self.conditions = change_prior(origin.prior, Conditions(network.schema), None)
+        self.dtype = torch.float64 if origin.double else torch.float32
+        self._last: list[tuple[Observations, Belief]] = []
+
+    @property
+    def embedding_net(self) -> nn.Module:
+        """Nothing but a flag for sbi: the network embeds the data itself."""
+        return _ReadsNaN()
+
+    def under(self, prior: Prior, conditions: Conditions) -> "ACEEstimator":
+        """Return an estimator with the same network and other conditions."""
+        other = ACEEstimator(self.net, self.origin)
+        other.prior, other.conditions = prior, conditions
+        return other
+
+    def believe(self, observations: Observations) -> Belief:
+        """Condition on observations. The last ones are remembered, as MCMC asks again and again."""
+        for earlier, belief in self._last:
+            if all(map(_same, earlier, observations)):
+                return belief
+        observations = Observations(
+            *(None if part is None else part.clone() for part in observations)
+        )
+        x, locations = self.net.schema.layout.arrange(*observations)
+        warn_if_unfamiliar(self.net.schema, x, locations, self.origin.most_points)
+        conditions, prior, most = self.conditions, self.origin.prior, self.origin.most_points
+        if self.origin.format.exchangeable and (~x.isnan().all(-1)).sum(1).max() > most:
+            x, conditions = pool_trials(self.net, x, locations, conditions, prior, most)
+        belief = Belief(self.net, x, locations, observations.x.shape, conditions)
+        self._last = [(observations, belief)] if len(x) == 1 else []
+        return belief
+
+    def draw(self, count: int, observations: Observations, generator: torch.Generator) -> Draws:
+        """Return draws (count, B, D) in the type of the simulated parameters."""
+        draws = self.believe(observations).draw(count, generator, self.dtype)
+        return draws._replace(values=self.inside(draws.values))
+
+    def inside(self, theta: Tensor) -> Tensor:
+        """Move, in place, any value that rounding put on or over the edge of the support."""
+        return theta.clamp_(*self._inner_bounds)
+
+    def prior_draws(self, count: int, generator: torch.Generator) -> Tensor:
+        """Return draws (count, D) from the prior in force, as far as training covers it."""
+        kept: list[Tensor] = []
+        while sum(map(len, kept)) < count:
+            theta = self.prior.draw(count, generator)
+            kept.append(theta[self.conditions.log_ratio(theta).isfinite()])
+        theta = torch.cat(kept)[:count]
+        for i, value in self.conditions.given.items():
+            theta[:, i] = value
+        return theta.to(self.dtype)
+
+    def fill(self, theta: Tensor, data: Observations, generator: torch.Generator) -> Tensor:
+        """Fill the NaN in each data set with a joint draw, given its row of `theta`."""
+        return self.engine.simulate(self.origin.prior.snap(theta), *data, seed=draw_seed(generator))
+
+    def score(self, theta: Tensor, observations: Observations) -> Tensor:
+        """Return the log-probability (S, B) of float64 parameters (S, B, D)."""
+        return self.believe(observations).log_prob(self.prior.snap(theta)).to(self.dtype)
+
+    def sample(self, sample_shape: torch.Size, condition: Tensor, **kwargs: Any) -> Tensor:
+        """Return draws (*sample_shape, B, D) for a batch of observations."""
+        observations = self.origin.format.read(condition, kwargs.get("locations"))
+        draws = self.draw(math.prod(sample_shape), observations, generator_for(kwargs.get("seed")))
+        return draws.values.view(*sample_shape, *draws.values.shape[1:]).to(self.net.device)
+
+    def log_prob(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:  # noqa: A002
+        """Return the log-probability (S, B) of parameters (S, B, D) or (B, D)."""
+        observations = self.origin.format.read(condition, kwargs.get("locations"))
+        theta = input.cpu().double()
+        theta = theta if theta.ndim == 3 else theta[None]
+        rows = theta.reshape(-1, 1, theta.shape[-1]) if len(observations.x) == 1 else theta
+        scores = self.score(rows, observations)
+        return scores.view(len(theta), -1).to(input.device)
+
+    def loss(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:  # noqa: A002
+        """Return the negative log-probability (B,) of parameters (B, D)."""
+        return -self.log_prob(input, condition, **kwargs)[0]
+
+    @cached_property
+    def movable(self) -> Tensor:
+        """Which parameters (D,) are neither discrete nor fixed."""
+        latents = enumerate(self.net.schema.latents)
+        return torch.tensor(
+            [not v.num_classes and i not in self.conditions.given for i, v in latents]
+        )
+
+    @cached_property
+    def _inner_bounds(self) -> tuple[Tensor, Tensor]:
+        low = self.prior.low.maximum(self.origin.prior.low).to(self.dtype)
+        high = self.prior.high.minimum(self.origin.prior.high).to(self.dtype)
+        low, high = low.nextafter(high), high.nextafter(low)
+        return low.where(self.movable, -torch.inf), high.where(self.movable, torch.inf)
+
+
+def _same(one: Tensor | None, other: Tensor | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    # Compared as bits, so that NaN equals NaN.
+    return torch.equal(one.view(torch.int64), other.view(torch.int64))

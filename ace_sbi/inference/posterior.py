@@ -1,0 +1,404 @@
+"""The posterior that users hold."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from sbi.inference.posteriors import DirectPosterior
+from torch import Tensor
+
+from .. import _files
+from .._arrays import as_array, float_type
+from .._random import generator_for, seeded
+from . import storage
+from .check import Check, Checker
+from .data_format import Observations
+from .diagnosis import Diagnosis, diagnose, held_out_cases
+from .estimator import ACEEstimator
+from .mode import find_mode
+from .prior_change import change_prior
+from .to_arviz import data_coordinates, export
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Shape = int | Sequence[int]
+ONE_AT_A_TIME = "Pass one at a time."
+
+
+class ACEPosterior(DirectPosterior):
+    """An sbi posterior that also takes new priors, fixed parameters and missing data.
+
+    NaN in `x` means "not observed". Without `x`, calls use the one given to `set_default_x`. A
+    posterior trained with locations takes `locations=` wherever it takes `x`. sbi's options for
+    rejection sampling and leakage are accepted and have nothing to do: no draw leaves the prior.
+    """
+
+    KIND = "posterior"
+
+    def __init__(self, estimator: ACEEstimator) -> None:
+        with seeded(0):  # sbi tries its transform on draws from the prior.
+            super().__init__(estimator, estimator.prior.distribution)
+        self._estimator, self._locations = estimator, None
+        self._purpose = "It draws from the Amortized Conditioning Engine."
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The names of the D columns of a draw."""
+        return list(self._estimator.prior.names)
+
+    def set_default_x(self, x: Any, *, locations: Any = None) -> Self:
+        """Use this observation in calls that are given none."""
+        values, places = self._estimator.origin.format.read(x, locations)
+        self._x = values.to(self._device, float_type(x), copy=True)
+        if not torch.equal(self._x.cpu().double().nan_to_num(), values.nan_to_num()):
+            self._x = values.to(self._device, copy=True)
+        self._locations, self._map = None if places is None else places.clone(), None
+        return self
+
+    def sample(
+        self,
+        sample_shape: Shape = (),
+        x: Any = None,
+        max_sampling_batch_size: int | None = None,
+        show_progress_bars: bool = True,
+        reject_outside_prior: bool = True,
+        max_sampling_time: float | None = None,
+        return_partial_on_timeout: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Return joint draws (*sample_shape, D) for one observation."""
+        observation = self._one(x, locations, "Use `sample_batched` for several.")
+        return self._draw(sample_shape, observation, seed).squeeze(-2)
+
+    def sample_batched(
+        self,
+        sample_shape: Shape,
+        x: Any,
+        max_sampling_batch_size: int | None = None,
+        show_progress_bars: bool = True,
+        reject_outside_prior: bool = True,
+        max_sampling_time: float | None = None,
+        return_partial_on_timeout: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Return joint draws (*sample_shape, B, D) for B observations."""
+        return self._draw(sample_shape, self._many(x, locations), seed)
+
+    def log_prob(
+        self,
+        theta: Any,
+        x: Any = None,
+        norm_posterior: bool = True,
+        track_gradients: bool = False,
+        leakage_correction_params: dict | None = None,
+        *,
+        locations: Any = None,
+    ) -> Tensor:
+        """Return the log-probability (N,) of parameters (N, D): -inf outside the support."""
+        observation = self._one(x, locations, "Use `log_prob_batched` for several.")
+        with torch.set_grad_enabled(track_gradients):
+            rows = self._parameters(theta)
+            scores = self._estimator.score(rows.reshape(-1, 1, rows.shape[-1]), observation)
+            return scores.view(rows.shape[:-1]).to(self._device)
+
+    def log_prob_batched(
+        self,
+        theta: Any,
+        x: Any,
+        norm_posterior: bool = True,
+        track_gradients: bool = False,
+        leakage_correction_params: dict | None = None,
+        *,
+        locations: Any = None,
+    ) -> Tensor:
+        """Return the log-probability (S, B) of parameters (S, B, D), or (1, B) of (B, D)."""
+        observations = self._many(x, locations)
+        with torch.set_grad_enabled(track_gradients):
+            rows, count = self._parameters(theta), len(observations.x)
+            rows = rows[None] if rows.ndim == 2 else rows
+            if rows.shape[-2] not in (1, count):
+                raise ValueError(
+                    f"theta has shape {tuple(rows.shape)}, but x holds {count} observations. "
+                    f"Expected (S, {count}, {rows.shape[-1]}); for one observation use `log_prob`."
+                )
+            scores = self._estimator.score(rows.flatten(0, -3), observations)
+            return scores.view(*rows.shape[:-2], count).to(self._device)
+
+    def potential(
+        self, theta: Any, x: Any = None, track_gradients: bool = False, *, locations: Any = None
+    ) -> Tensor:
+        """Return `log_prob`, under the name by which sbi's tools ask for it."""
+        return self.log_prob(theta, x, track_gradients=track_gradients, locations=locations)
+
+    def leakage_correction(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Return 1: all the mass lies inside the prior."""
+        return torch.ones((), device=self._device)
+
+    def map(
+        self,
+        x: Any = None,
+        num_iter: int = 300,
+        num_to_optimize: int = 32,
+        learning_rate: float = 0.01,
+        init_method: str | Tensor = "posterior",
+        num_init_samples: int = 1000,
+        save_best_every: int = 10,
+        show_progress_bars: bool = False,
+        force_update: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = 0,
+    ) -> Tensor:
+        """Return the most probable parameters (1, D). Step sizes adapt by themselves."""
+        estimator, observation = self._estimator, self._one(x, locations, ONE_AT_A_TIME)
+        if not isinstance(init_method, str):
+            starts = self._parameters(init_method)
+        elif init_method == "posterior":
+            starts = self._draw(num_init_samples, observation, seed)[:, 0].cpu()
+        else:
+            raise ValueError(f"init_method must be 'posterior' or a tensor, not {init_method!r}.")
+
+        def log_prob(theta: Tensor) -> Tensor:
+            return estimator.believe(observation).log_prob(theta[:, None])[:, 0]
+
+        mode = find_mode(log_prob, starts, estimator.movable, num_to_optimize, num_iter)
+        return estimator.inside(mode.to(estimator.dtype)).to(self._device)
+
+    def with_prior(self, prior: Any, *, corrected: bool = True) -> "ACEPosterior":
+        """Return the posterior under another prior, with no training.
+
+        Args:
+            prior: A dict from name or column number to a one-dimensional distribution or
+                `Histogram`, or one joint distribution. Parameters that the dict leaves out have
+                the training prior.
+            corrected: False gives the network's own reading of the priors' histograms, as in the
+                paper, without the importance weights that correct it.
+        """
+        estimator = self._estimator
+        conditions = replace(estimator.conditions, corrected=corrected)
+        new, conditions = change_prior(estimator.origin.prior, conditions, prior)
+        if not corrected and conditions.joint_ratio is not None:
+            raise ValueError("Histograms cannot express a joint prior. Leave `corrected` on.")
+        return self._sibling(estimator.under(new, conditions))
+
+    def given(self, values: Mapping[Any, Any]) -> "ACEPosterior":
+        """Return the posterior with some parameters fixed, by name or column number."""
+        estimator = self._estimator
+        return self._sibling(
+            estimator.under(estimator.prior, estimator.conditions.with_given(values))
+        )
+
+    def predict(
+        self,
+        sample_shape: Shape = (),
+        x: Any = None,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Return joint draws (*sample_shape, *x.shape) of x, with only its NaN filled in."""
+        observations, shape = self._many(x, locations), _shape(sample_shape)
+        generator, count = generator_for(seed), math.prod(shape)
+        theta = self._estimator.draw(count, observations, generator).values.flatten(0, 1)
+        repeated = observations.rows(torch.arange(len(observations.x)).repeat(count))
+        filled = self._estimator.fill(theta, repeated, generator)
+        x = self._x if x is None else x
+        return filled.view(shape + as_array(x, "x").shape).to(self._device, float_type(x))
+
+    def simulate(self, theta: Any, *, locations: Any = None, seed: int | None = None) -> Tensor:
+        """Return one data set for each row of `theta`, from the network and not the simulator."""
+        form, rows = self._estimator.origin.format, self._parameters(theta)
+        places = form.read_locations(locations, len(rows), None)
+        length = form.shape[0] if places is None else places.shape[1]
+        blank = rows.new_full((len(rows), length, *form.shape[1:]), torch.nan)
+        x = self._estimator.fill(rows, Observations(blank, places), generator_for(seed))
+        return x.to(self._device, torch.float64 if form.double else torch.float32)
+
+    def log_likelihood(self, x: Any, theta: Any, *, locations: Any = None) -> Tensor:
+        """Return the network's log p(x | theta) for each row of `theta`.
+
+        `x` is one observation, or one for each row. The result is a mass for columns on a
+        lattice, and else a density in the user's units.
+        """
+        estimator, observations = self._estimator, self._many(x, locations)
+        rows = estimator.origin.prior.snap(self._parameters(theta))
+        if len(observations.x) == 1:
+            observations = observations.rows(torch.zeros(len(rows), dtype=torch.long))
+        return estimator.engine.log_likelihood(rows, *observations).to(
+            self._device, estimator.dtype
+        )
+
+    def check(self, x: Any = None, *, locations: Any = None) -> Check:
+        """Say whether the simulator could have produced x, and which entries it could not."""
+        if self._estimator.origin.had_rounds:
+            raise ValueError(
+                "After rounds with a proposal, the simulations crowd around one observation and "
+                "no longer show what is ordinary. Call `check` on the first round's posterior."
+            )
+        return self._checker(self._one(x, locations, ONE_AT_A_TIME))
+
+    def diagnose(
+        self,
+        theta: Any = None,
+        x: Any = None,
+        *,
+        locations: Any = None,
+        missing: Any = 0.0,
+        prior: Any = None,
+        num_samples: int = 500,
+        seed: int | None = None,
+    ) -> Diagnosis:
+        """Test calibration and the recovery of true parameters. Print the result, or `.plot()` it.
+
+        Args:
+            theta, x, locations: Fresh simulations; by default those held out in training.
+            missing: The share of entries to hide, or a mask that is true where to hide.
+            prior: A new prior under which to test, as in `with_prior`.
+            num_samples: Draws for each simulation.
+            seed: Fixes the draws and the hidden entries.
+        """
+        estimator = (self if prior is None else self.with_prior(prior))._estimator
+        generator = generator_for(seed)
+        if theta is None and x is None:
+            truth, data = held_out_cases(estimator, generator)
+        elif theta is None or x is None:
+            raise ValueError("Pass both theta and x of fresh simulations, or neither.")
+        else:
+            truth, data = self._parameters(theta), self._many(x, locations)
+            if len(truth) != len(data.x):
+                raise ValueError(f"theta has {len(truth)} rows, but x has {len(data.x)}.")
+        return diagnose(estimator, truth, data, missing, num_samples, generator)
+
+    def plot_prior_update(
+        self,
+        x: Any = None,
+        num_samples: int = 10_000,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> "Figure":
+        """Draw the prior, the likelihood and the posterior side by side."""
+        from ..plots import plot_prior_update
+
+        estimator, observation = self._estimator, self._one(x, locations, ONE_AT_A_TIME)
+        trained, generator = estimator.origin.prior, generator_for(seed)
+        plain = estimator.under(*change_prior(trained, estimator.conditions, None))
+        likely = plain.draw(num_samples, observation, generator).values[:, 0]
+        return plot_prior_update(
+            trained.names,
+            estimator.prior_draws(num_samples, generator),
+            likely,
+            estimator.draw(num_samples, observation, generator).values[:, 0],
+            (-trained.log_prob(likely)).softmax(0),
+        )
+
+    def to_inference_data(
+        self,
+        x: Any = None,
+        num_samples: int = 1000,
+        *,
+        simulator: Callable[..., Any] | None = None,
+        locations: Any = None,
+        coords: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """Return ArviZ's container, with a variable for each parameter and the data as "x".
+
+        Args:
+            x: One observation, or several, which then lie along the dimension "observation".
+            num_samples: How many draws to take. It is rounded up to a multiple of four.
+            simulator: Gives the predictive draws in place of the network. It is called with
+                parameters (N, D), and then locations if the posterior takes them.
+            locations: Those of x.
+            coords: The name and labels of each axis of the data; by default those of x.
+            seed: Fixes all draws.
+        """
+        estimator, observations = self._estimator, self._many(x, locations)
+        coords = coords or data_coordinates(x, observations, estimator.origin.format.columns)
+        return export(estimator, observations, num_samples, simulator, coords, seed)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `ace_sbi.load` reads. An earlier file stays whole if this fails."""
+        default = None if self._x is None else self._many(None, None)
+        _files.write(path, self.KIND, *storage.pack(self._estimator, default))
+
+    @classmethod
+    def restore(
+        cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor], prior: Any = None
+    ) -> "ACEPosterior":
+        """Rebuild a posterior from the contents of its file."""
+        estimator, default = storage.unpack(description, tensors, prior)
+        if default is None:
+            return cls(estimator)
+        x = default.x if estimator.origin.format.double else default.x.tolist()
+        return cls(estimator).set_default_x(x, locations=default.locations)
+
+    @classmethod
+    def load(cls, filename: str | PathLike[str], map_location: Any = None) -> "ACEPosterior":
+        """Open a saved posterior, as `ace_sbi.load` does. sbi's own `load` would unpickle it."""
+        kind, description, tensors = _files.read(filename)
+        if kind != cls.KIND:
+            raise ValueError(f"{filename} holds no posterior, but a saved {kind}.")
+        return cls.restore(description, tensors).to(map_location or "cpu")
+
+    def _sibling(self, estimator: ACEEstimator) -> "ACEPosterior":
+        other = ACEPosterior(estimator)
+        other._x, other._locations = self._x, self._locations
+        return other
+
+    def _draw(self, sample_shape: Shape, observations: Observations, seed: int | None) -> Tensor:
+        shape = _shape(sample_shape)
+        draws = self._estimator.draw(math.prod(shape), observations, generator_for(seed)).values
+        return draws.view(shape + draws.shape[1:]).to(self._device)
+
+    def _one(self, x: Any, locations: Any, instead: str) -> Observations:
+        return self._estimator.origin.format.read_one(*self._or_default(x, locations), instead)
+
+    def _many(self, x: Any, locations: Any) -> Observations:
+        return self._estimator.origin.format.read(*self._or_default(x, locations))
+
+    def _or_default(self, x: Any, locations: Any) -> tuple[Any, Any]:
+        if x is not None:
+            return x, locations
+        if self._x is None:
+            raise ValueError("There is no observation. Pass `x=`, or call `set_default_x` first.")
+        return self._x, self._locations if locations is None else locations
+
+    def _process_x(self, x: Any) -> Tensor:
+        return self._estimator.origin.format.read(x).x.to(self._device, float_type(x))
+
+    def _parameters(self, theta: Any) -> Tensor:
+        names = self._estimator.prior.names
+        rows = as_array(theta, "theta", names)
+        if rows.ndim < 2:
+            rows = rows.reshape(-1, 1) if len(names) == 1 else rows.reshape(1, -1)
+        if rows.shape[-1] != len(names):
+            raise ValueError(
+                f"theta has shape {tuple(rows.shape)}, but (N, {len(names)}) was expected: a "
+                f"column for each of {list(names)}."
+            )
+        return rows
+
+    @cached_property
+    def _checker(self) -> Checker:
+        origin = self._estimator.origin
+        return Checker(self._estimator.engine, origin.format, origin.data)
+
+
+def _shape(sample_shape: Any) -> tuple[int, ...]:
+    shape = tuple(sample_shape) if hasattr(sample_shape, "__len__") else (sample_shape,)
+    if not all(isinstance(size, Integral) and size >= 0 for size in shape):
+        raise ValueError(
+            f"sample_shape must be a count or a tuple of counts, such as (1000,), not {sample_shape}."
+        )
+    return tuple(map(int, shape))

@@ -1,0 +1,128 @@
+"""The simulations that a user has appended, checked and cleaned."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._arrays import as_array, column_names, float_type
+from .._random import generator_for, uniform
+from .data_format import DataFormat, Observations
+
+MOST_PARAMETERS = 100
+MOST_VALUES_EACH = 100_000
+MOST_CHANNELS = 1_000
+MOST_VALUES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Simulations:
+    """N pairs of parameters and data, in float64, failed runs included."""
+
+    theta: Tensor  # (N, D)
+    data: Observations
+    format: DataFormat
+    proposed: Tensor  # (N,): whether theta came from something other than the prior
+    lot: Tensor  # (N,): a lasting random number, by which rows are held out
+
+    @classmethod
+    def read(
+        cls,
+        theta: Tensor,
+        x: Any,
+        locations: Any,
+        exchangeable: bool,
+        earlier: "Simulations | None",
+    ) -> "Simulations":
+        """Take in the arrays of one call to `append_simulations`."""
+        columns = earlier.format.columns if earlier else column_names(x)
+        _check_size(theta, getattr(x, "shape", ()), earlier)
+        values = as_array(x, "x", columns).detach().clone()
+        values = values[:, None] if values.ndim == 1 else values
+        if values.ndim not in (2, 3) or len(values) != len(theta) or not values.numel():
+            raise ValueError(
+                f"theta has shape {tuple(theta.shape)} and x has shape {tuple(values.shape)}. "
+                "Expected (N, D), and (N, T) or (N, T, C): one row of each for every simulation."
+            )
+        _check_size(theta, values.shape, earlier)
+        size = 0
+        if locations is not None:
+            locations = as_array(locations, "locations").clone()
+            size = locations.shape[2] if locations.ndim == 3 else 1
+        columns = None if exchangeable or size else columns
+        double = float_type(x) == torch.float64
+        form = DataFormat(tuple(values.shape[1:]), columns, exchangeable, size, double)
+        data = Observations(values, form.read_locations(locations, *values.shape[:2]))
+        lot = uniform(generator_for(len(earlier) if earlier else 0), len(theta)).argsort()
+        return cls(theta, data, form, torch.zeros(len(theta), dtype=torch.bool), lot / len(theta))
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __getitem__(self, rows: Tensor) -> "Simulations":
+        return Simulations(
+            self.theta[rows], self.data.rows(rows), self.format, self.proposed[rows], self.lot[rows]
+        )
+
+    def __add__(self, other: "Simulations") -> "Simulations":
+        ours, theirs = self.format, other.format
+        first = 1 if ours.any_length else 0
+        if ours.shape[first:] != theirs.shape[first:] or ours.location_size != theirs.location_size:
+            raise ValueError(
+                f"These simulations have shape {theirs.shape} and {theirs.location_size} "
+                f"coordinates of location, but the earlier ones have {ours.shape} and "
+                f"{ours.location_size}. All must have one form."
+            )
+        length = max(ours.shape[0], theirs.shape[0])
+
+        def join(*parts: Any) -> Any:
+            if parts[0] is None:
+                return None
+            margins = ([0, 0] * (part.ndim - 2) + [0, length - part.shape[1]] for part in parts)
+            return torch.cat(
+                [pad(p, m, value=torch.nan) for p, m in zip(parts, margins, strict=True)]
+            )
+
+        return Simulations(
+            theta=torch.cat([self.theta, other.theta]),
+            data=Observations(*map(join, self.data, other.data)),
+            format=replace(ours, shape=(length, *ours.shape[1:])),
+            proposed=torch.cat([self.proposed, other.proposed]),
+            lot=torch.cat([self.lot, other.lot]),
+        )
+
+    @property
+    def failed(self) -> Tensor:
+        """Which rows are unusable: all NaN, or with an infinite value."""
+        x = self.data.x.flatten(1)
+        return x.isnan().all(1) | x.isinf().any(1)
+
+    def report_failures(self, allowed: bool) -> None:
+        """Count the unusable rows in one message."""
+        if not (count := int(self.failed.sum())):
+            return
+        message = f"{count} of {len(self)} simulations are unusable: all NaN, or holding inf."
+        if not allowed:
+            raise ValueError(f"{message} Leave `exclude_invalid_x` unset to treat them as failed.")
+        warnings.warn(
+            f"{message} They count as failed runs, so the posterior takes it that the run behind "
+            "an observation did not fail.",
+            stacklevel=3,
+        )
+
+
+def _check_size(theta: Tensor, shape: tuple[int, ...], earlier: Simulations | None) -> None:
+    each = torch.Size(shape[1:]).numel()
+    total = (len(theta) + (len(earlier) if earlier else 0)) * (each + theta.shape[1])
+    limits = [
+        (theta.shape[1], MOST_PARAMETERS, "parameters", "Fix or leave out some."),
+        (each, MOST_VALUES_EACH, "values in one simulation", "Thin or summarise them."),
+        (torch.Size(shape[2:]).numel(), MOST_CHANNELS, "channels", "Put time on axis 1."),
+        (total, MOST_VALUES, "values in all simulations together", "Use fewer, or shorter ones."),
+    ]
+    for size, most, what, remedy in limits:
+        if size > most:
+            raise ValueError(f"ACE takes at most {most:,} {what}, but here are {size:,}. {remedy}")

@@ -1,0 +1,134 @@
+"""Posteriors, ours or sbi's, to ArviZ."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from .._arrays import as_array
+from .._random import draw_seed, generator_for, seeded
+from ..export import CHAINS, to_arviz
+from .data_format import Observations
+from .estimator import ACEEstimator
+
+Simulator = Callable[..., Any]
+
+
+def export(
+    estimator: ACEEstimator,
+    observations: Observations,
+    num_samples: int,
+    simulator: Simulator | None,
+    coords: Mapping[str, Any],
+    seed: int | None,
+) -> Any:
+    """Return ArviZ's container for one observation, or for several along "observation"."""
+    generator, count = generator_for(seed), _whole_chains(num_samples)
+    theta, effective = estimator.draw(count, observations, generator)
+    x, locations = observations.rows(torch.arange(len(observations.x)).repeat(count))
+    rows = theta.flatten(0, 1)
+    if simulator is None:
+        blank = Observations(torch.full_like(x, torch.nan), locations)
+        predictive = estimator.fill(rows, blank, generator)
+    else:
+        arguments = () if locations is None else (locations.squeeze(-1).to(rows),)
+        predictive = _simulate(simulator, draw_seed(generator), x.shape, rows, *arguments)
+
+    pick = 0 if len(observations.x) == 1 else slice(None)
+    latents = estimator.net.schema.latents
+    return to_arviz(
+        estimator.prior.names,
+        theta[:, pick],
+        prior=estimator.prior_draws(count, generator),
+        observed=observations.x[pick],
+        predictive=predictive.view(count, *observations.x.shape)[:, pick],
+        sample_stats={"effective_sample_size": effective.expand(count, -1)[:, pick]},
+        coords=coords,
+        discrete=[latent.name for latent in latents if latent.num_classes],
+    )
+
+
+def data_coordinates(
+    x: Any, observations: Observations, columns: Sequence[str] | None
+) -> dict[str, Any]:
+    """Label the data's axes by the user's own labels or locations, where there are any."""
+    values, locations = observations
+    coords: dict[str, Any] = {"entry": columns}
+    if isinstance(x, pd.DataFrame) and values.ndim == 3:
+        return {"entry": x.index, "channel": x.columns}
+    if isinstance(x, pd.DataFrame | pd.Series) and x.shape[-1] == values.shape[1]:
+        # The observation's labels may be dates, but its order may not be that of the columns.
+        labels = x.axes[-1]
+        coords["entry"] = columns if columns and tuple(map(str, labels)) != columns else labels
+    if locations is not None and locations.shape[::2] == (1, 1):
+        places = pd.Index(locations.flatten().numpy())
+        coords["entry"] = places if places.is_unique and not places.hasnans else None
+    if isinstance(x, pd.DataFrame) and len(values) > 1:
+        coords["observation"] = x.index
+    return coords
+
+
+def to_inference_data(
+    posterior: Any,
+    x: Any,
+    num_samples: int = 1000,
+    *,
+    parameter_names: Sequence[str] | None = None,
+    simulator: Simulator | None = None,
+    seed: int | None = None,
+) -> Any:
+    """Export any sbi posterior to ArviZ, so that several methods can share one plot.
+
+    Args:
+        posterior: An sbi posterior, such as NPE's or Simformer's, or ACE's own.
+        x: One observation, or several as rows.
+        num_samples: How many draws to take. It is rounded up to a multiple of four.
+        parameter_names: By default "theta_0" and so on, or the names that ACE was given.
+        simulator: Maps parameters (N, D) to data, for the posterior predictive draws.
+        seed: Fixes all draws.
+    """
+    if isinstance(getattr(posterior, "posterior_estimator", None), ACEEstimator):
+        if parameter_names is not None and list(parameter_names) != posterior.parameter_names:
+            raise ValueError(f"This posterior's parameters are named {posterior.parameter_names}.")
+        return posterior.to_inference_data(x, num_samples, simulator=simulator, seed=seed)
+
+    observed, count = as_array(x, "x").float(), _whole_chains(num_samples)
+    shape = posterior.potential_fn.x_event_shape
+    single = observed.ndim <= (len(shape) if shape else 1) or len(observed) == 1
+    batch = observed.reshape(1 if single else len(observed), *(shape or (-1,)))
+    generator, prior = generator_for(seed), posterior.potential_fn.prior
+    with seeded(draw_seed(generator)):
+        draws = [posterior.sample((count,), x=row[None], show_progress_bars=False) for row in batch]
+        prior_draws = None if prior is None else prior.sample((count,)).cpu().view(count, -1)
+    theta, pick = torch.stack(draws, 1).cpu(), 0 if single else slice(None)
+    predictive = None
+    if simulator is not None:
+        size = torch.Size((count * len(batch), *batch.shape[1:]))
+        predictive = _simulate(simulator, draw_seed(generator), size, theta.flatten(0, 1))
+        predictive = predictive.view(count, *batch.shape)[:, pick]
+    return to_arviz(
+        parameter_names or [f"theta_{i}" for i in range(theta.shape[-1])],
+        theta[:, pick],
+        prior=prior_draws,
+        observed=batch[pick],
+        predictive=predictive,
+        coords=data_coordinates(x, Observations(batch, None), None),
+    )
+
+
+def _simulate(simulator: Simulator, seed: int, shape: torch.Size, *arguments: Tensor) -> Tensor:
+    with seeded(seed):
+        x = as_array(simulator(*arguments), "The simulator's output").detach()
+    x = x[:, None] if x.ndim == 1 else x
+    if x[:, : shape[1]].shape != shape:
+        raise ValueError(
+            f"The simulator gave shape {tuple(x.shape)} for {shape[0]} rows of parameters, but "
+            f"{tuple(shape)} is needed to match x. It must take all the rows at once."
+        )
+    return x[:, : shape[1]].contiguous()
+
+
+def _whole_chains(num_samples: int) -> int:
+    return -(-num_samples // CHAINS) * CHAINS

@@ -1,0 +1,89 @@
+"""From latents, histograms and data to tokens."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..variables import BINS, Batch, Grid, Points, Schema
+
+FREQUENCIES = 4
+MOST_LEARNED_PLACES = 256
+
+
+class LatentValues(nn.Module):
+    """Each latent's own line for its continuous value, or its own vector for each class."""
+
+    discrete: Tensor
+    first_row: Tensor
+
+    def __init__(self, schema: Schema, width: int) -> None:
+        super().__init__()
+        classes = torch.tensor([latent.num_classes for latent in schema.latents])
+        rows = classes.clamp_min(1)
+        self.register_buffer("discrete", classes > 0, persistent=False)
+        self.register_buffer("first_row", rows.cumsum(0) - rows, persistent=False)
+        self.slope = nn.Parameter(0.5 * torch.randn(len(classes), width))
+        self.table = nn.Parameter(0.5 * torch.randn(int(rows.sum()), width))
+
+    def forward(self, z: Tensor) -> Tensor:
+        """Embed values (B, L) as (B, L, width)."""
+        rows = self.first_row + (z * self.discrete).long()
+        return torch.addcmul(self.table[rows], self.slope, (z * ~self.discrete)[..., None])
+
+
+class LatentEmbedding(nn.Module):
+    """One token for each latent: its identity, plus its value, its histogram or nothing."""
+
+    def __init__(self, schema: Schema, width: int) -> None:
+        super().__init__()
+        self.identity = nn.Parameter(0.5 * torch.randn(len(schema.latents), width))
+        self.value = LatentValues(schema, width)
+        # Without biases a flat histogram adds nothing, so it need not be computed.
+        self.histogram = nn.Sequential(
+            nn.Linear(BINS, width, bias=False), nn.SiLU(), nn.Linear(width, width, bias=False)
+        )
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return tokens (B, L, width)."""
+        tokens = self.identity.expand(len(batch), -1, -1)
+        if batch.known.any():
+            values = self.value(batch.latents.where(batch.known, 0.0))
+            tokens = tokens + values * batch.known[..., None]
+        if batch.histograms is not None:
+            tokens = tokens + self.histogram((batch.histograms * BINS).sqrt() - 1)
+        return tokens
+
+
+class DataEmbedding(nn.Module):
+    """One token for each patch or point: its seen values, read in the light of its location."""
+
+    centers: Tensor | None
+    frequencies: Tensor
+
+    def __init__(self, layout: Grid | Points, width: int) -> None:
+        super().__init__()
+        centers = layout.centers() if isinstance(layout, Grid) else None
+        self.register_buffer("centers", centers, persistent=False)
+        frequencies = math.pi / 2 * torch.arange(1, FREQUENCIES + 1)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.values = nn.Linear(3 * layout.token_size, width)
+        self.mix = nn.Linear(width, width)
+        self.location = nn.Linear(1 + (1 + 2 * FREQUENCIES) * layout.location_size, 3 * width)
+        nn.init.zeros_(self.location.weight[:width])
+        nn.init.zeros_(self.location.bias)
+        # Neighbours in a short vector may be unrelated statistics, so each place learns its own.
+        places = 1 if centers is None or len(centers) > MOST_LEARNED_PLACES else len(centers)
+        self.places = nn.Parameter(0.1 * torch.randn(places, 3 * width))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return tokens (B, N, width)."""
+        locations = self.centers if batch.locations is None else batch.locations
+        assert locations is not None
+        angles = (locations[..., None] * self.frequencies).flatten(-2)
+        one = locations.new_ones(*locations.shape[:-1], 1)
+        waves = torch.cat([one, locations, angles.sin(), angles.cos()], -1)
+        gain, inner, outer = (self.location(waves) + self.places).chunk(3, -1)
+        seen = batch.seen[..., None]
+        values = self.values(torch.cat([batch.features * seen, ~seen], -1).flatten(2)) * (1 + gain)
+        return values + outer + self.mix((2 * (values + inner)).sin())

@@ -1,0 +1,110 @@
+"""From tokens to distributions."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from ..variables import Schema
+from .distributions import Classes, Mixture
+
+Choose = Callable[[int, Mixture | Classes], Tensor]
+
+
+class MixtureLayer(nn.Linear):
+    """A linear layer that gives `count` mixtures, whose components start apart."""
+
+    def __init__(self, width: int, components: int, count: int = 1) -> None:
+        super().__init__(width, 3 * components * count)
+        means = torch.linspace(-1.5, 1.5, components + 2)[1:-1]
+        start = torch.cat([torch.zeros(components), means, torch.full((components,), -0.7)])
+        with torch.no_grad():
+            self.weight.mul_(0.1)
+            self.bias.copy_(start.repeat(count))
+
+
+class LatentHead(nn.Module):
+    """The joint distribution of the latents, as a chain of one-dimensional conditionals.
+
+    Each latent's token is added to the messages of the latents before it, so drawing many
+    joint samples needs one pass of the transformer and only this light head for each draw.
+    """
+
+    def __init__(self, schema: Schema, width: int, components: int) -> None:
+        super().__init__()
+        self.classes = [latent.num_classes for latent in schema.latents]
+        self.read = nn.Linear(width, 3 * width)
+        self.pool = nn.Linear(width, width, bias=False)
+        self.relay = nn.Linear(width, width, bias=False)
+        self.hidden = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
+        self.mixture = MixtureLayer(width, components)
+        discrete = {str(i): count for i, count in enumerate(self.classes) if count}
+        self.logits = nn.ModuleDict({i: nn.Linear(width, n) for i, n in discrete.items()})
+        self.class_messages = nn.ModuleDict(
+            {i: nn.Embedding(n, width) for i, n in discrete.items()}
+        )
+
+    def forward(self, tokens: Tensor, z: Tensor) -> Tensor:
+        """Score all conditionals at once: tokens (B, L, width) and z (B, S, L) give (B, S, L).
+
+        A latent that is NaN sends no message and scores 0.
+        """
+        start, slope, shift = (part[:, None] for part in self._read(tokens))
+        present, z = ~z.isnan(), z.nan_to_num()
+        signals = torch.addcmul(shift, slope, z[..., None])
+        for name in self.class_messages:
+            i = int(name)
+            signals[:, :, i] = self._signal(i, slope[:, :, i], shift[:, :, i], z[..., i])
+        messages = self._message(signals) * present[..., None]
+        earlier = messages.new_ones(z.shape[-1], z.shape[-1]).tril(-1)
+        hidden = self._hidden(start + earlier @ messages)
+        scores = Mixture(_components_first(self.mixture, hidden)).log_prob(z)
+        for name in self.logits:
+            i = int(name)
+            scores[..., i] = self._conditional(i, hidden[:, :, i]).log_prob(z[..., i])
+        return scores * present
+
+    def walk(self, tokens: Tensor, choose: Choose) -> Tensor:
+        """Go through the conditionals in turn, and return the values (B, S, L) that were chosen.
+
+        `choose(i, conditional)` gives values (B, S) of latent i, by a draw or otherwise.
+        """
+        start, slope, shift = (part[:, :, None].unbind(1) for part in self._read(tokens))
+        chosen: list[Tensor] = []
+        state = start[0]
+        for i in range(len(self.classes)):
+            if i:
+                signal = self._signal(i - 1, slope[i - 1], shift[i - 1], chosen[-1])
+                state = self._message(signal).add_(state + (start[i] - start[i - 1]))
+            chosen.append(choose(i, self._conditional(i, self._hidden(state))))
+        return torch.stack(chosen, -1)
+
+    def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        start, slope, shift = self.read(tokens).chunk(3, -1)
+        return start + self.pool(tokens.mean(1, keepdim=True)), slope, shift
+
+    def _signal(self, i: int, slope: Tensor, shift: Tensor, z: Tensor) -> Tensor:
+        if self.classes[i]:
+            return shift + self.class_messages[str(i)](z.long())
+        return torch.addcmul(shift, slope, z[..., None])
+
+    def _message(self, signal: Tensor) -> Tensor:
+        return self.relay((2 * signal).sin()).add_(signal)
+
+    def _hidden(self, state: Tensor) -> Tensor:
+        hidden = silu(state)
+        for layer in self.hidden:
+            hidden = silu(layer(hidden)).add_(hidden)
+        return hidden
+
+    def _conditional(self, i: int, hidden: Tensor) -> Mixture | Classes:
+        if self.classes[i]:
+            return Classes(self.logits[str(i)](hidden).movedim(-1, 0))
+        return Mixture(_components_first(self.mixture, hidden))
+
+
+def _components_first(layer: nn.Linear, hidden: Tensor) -> Tensor:
+    """Apply a layer to (..., width), giving (outputs, ...) without a copy."""
+    outputs = torch.addmm(layer.bias[:, None], layer.weight, hidden.flatten(0, -2).T)
+    return outputs.view(-1, *hidden.shape[:-1])

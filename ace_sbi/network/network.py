@@ -1,0 +1,98 @@
+"""The Amortized Conditioning Engine's transformer (Chang et al., AISTATS 2025)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from ..variables import Batch, Points, Schema
+from .architecture import Architecture
+from .attention import Block
+from .distributions import Mixture
+from .embedding import DataEmbedding, LatentEmbedding
+from .heads import LatentHead, MixtureLayer
+from .pooling import Pooling
+
+
+class Output(NamedTuple):
+    """What one pass of the network gives."""
+
+    latents: Tensor  # (B, L, width): tokens for the latent head
+    data: Mixture | None  # one distribution for each asked value, in the order of `x[asked]`
+
+
+class Network(nn.Module):
+    """Embed, attend, and predict whatever a batch does not reveal."""
+
+    def __init__(self, schema: Schema, architecture: Architecture) -> None:
+        super().__init__()
+        self.schema, self.architecture = schema, architecture
+        layout, width, summaries = schema.layout, architecture.width, architecture.summaries
+        self.embed_latents = LatentEmbedding(schema, width)
+        self.embed_data = DataEmbedding(layout, width)
+        self.pool = Pooling(layout, width, summaries) if summaries else None
+        self.blocks = nn.ModuleList(
+            Block(width, architecture.heads) for _ in range(architecture.layers)
+        )
+        self.norm = nn.LayerNorm(width)
+        self.latent_head = LatentHead(schema, width, architecture.components)
+        self.data_head = MixtureLayer(width, architecture.data_components, layout.token_size)
+        self.float()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return self.norm.weight.device
+
+    def forward(self, batch: Batch) -> Output:
+        """Condition on a batch."""
+        latents, data = self.embed_latents(batch), self.embed_data(batch)
+        asked = batch.asked if batch.asked is not None and batch.asked.any() else None
+        bias = None
+        if self.pool is None and not isinstance(self.schema.layout, Points):
+            context, targets = data, data[:, :0]  # Every patch is context and target at once.
+        else:
+            wanted = _to_front(torch.zeros_like(batch.seen) if asked is None else asked)
+            targets = _take(data, wanted)
+            asked = None if asked is None else _take(asked, wanted)
+            if self.pool is None:
+                shown = _to_front(batch.seen)
+                context, bias = _take(data, shown), self._bias(batch, shown, wanted)
+            else:
+                context = self.pool(data, batch.seen)
+
+        tokens, count = torch.cat([latents, context, targets], 1), latents.shape[1]
+        for block in self.blocks:
+            # Without asked values, nothing reads what the last block makes of the data.
+            keep = count if asked is None and block is self.blocks[-1] else tokens.shape[1]
+            tokens = block(tokens, count + context.shape[1], bias, keep)
+        tokens = self.norm(tokens)
+        if asked is None:
+            return Output(tokens, None)
+        parameters = self.data_head(tokens[:, -asked.shape[1] :]).view(asked.numel(), -1)
+        rows = asked.flatten().nonzero()[:, 0]
+        return Output(tokens[:, :count], Mixture(parameters.index_select(0, rows).T.contiguous()))
+
+    def _bias(self, batch: Batch, shown: Tensor, wanted: Tensor) -> Tensor:
+        """Hide the padding among points, and give each head its own taste for near ones."""
+        assert batch.locations is not None
+        places = _take(batch.locations, torch.cat([shown, wanted], 1))
+        distance = torch.cdist(
+            places, places[:, : shown.shape[1]], compute_mode="donot_use_mm_for_euclid_dist"
+        )
+        slopes = 3.0 ** torch.arange(self.architecture.heads).to(distance) - 1
+        count = len(self.schema.latents)
+        bias = pad(distance, (count, 0, count, 0))[:, None] * -slopes[:, None, None]
+        hidden = pad(~_take(batch.seen, shown).any(-1), (count, 0))
+        return bias.masked_fill_(hidden[:, None, None], -torch.inf)
+
+
+def _to_front(mask: Tensor) -> Tensor:
+    """Return the indices (B, n) of the tokens with a value in `mask`, padded with others."""
+    chosen = mask.any(-1)
+    return (~chosen).byte().argsort(dim=1, stable=True)[:, : int(chosen.sum(1).max())]
+
+
+def _take(tokens: Tensor, index: Tensor) -> Tensor:
+    return tokens.gather(1, index[..., None].expand(-1, -1, tokens.shape[-1]))

@@ -1,0 +1,53 @@
+"""The state of a training run on disk."""
+
+import hashlib
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+
+from .. import _files
+from ..variables import Batch
+from .learner import Learner
+from .schedule import History, Settings
+
+KIND = "checkpoint"
+
+
+class Checkpoint:
+    """A file that belongs to one run. Without a path, it holds nothing and writes nothing."""
+
+    def __init__(
+        self,
+        path: str | PathLike[str] | None,
+        settings: Settings,
+        validation: Batch,
+        seed: int | None,
+    ) -> None:
+        self.path, self.seed, self.description = path, seed, None
+        if path is None:
+            return
+        digest = hashlib.sha256(repr((settings, seed)).encode())
+        for tensor in (validation.latents, validation.features):
+            digest.update(tensor.numpy().tobytes())
+        self.run = digest.hexdigest()
+        if Path(path).exists():
+            kind, self.description, self.tensors = _files.read(path)
+            if kind != KIND or self.description["run"] != self.run:
+                raise ValueError(
+                    f"{path} is not a checkpoint of this training: the simulations, the settings "
+                    "or the seed differ. Pass another path, or delete the file to start afresh."
+                )
+            self.seed = self.description["seed"]
+
+    def restore(self, learner: Learner) -> History | None:
+        """Put the learner where the run stopped, and return its history, if it had begun."""
+        if self.description is None:
+            return None
+        learner.restore(self.tensors)
+        return History(**self.description["history"])
+
+    def write(self, learner: Learner, history: History, seed: int) -> None:
+        """Replace the file."""
+        if self.path is not None:
+            description = {"run": self.run, "seed": seed, "history": asdict(history)}
+            _files.write(self.path, KIND, description, learner.state())

@@ -1,0 +1,96 @@
+"""The one trainer."""
+
+import math
+from os import PathLike
+from typing import NamedTuple
+
+import torch
+from tqdm.auto import tqdm
+
+from .._random import generator_for, seed_or_draw, seeded
+from ..network import Network
+from ..variables import Batch
+from .checkpoint import Checkpoint
+from .learner import Learner
+from .loss import loss
+from .schedule import History, Settings
+from .source import Source
+
+VALUES_AT_ONCE = 2**19
+
+
+class Fitted(NamedTuple):
+    """The network with the lowest validation loss, and the loss curves."""
+
+    network: Network
+    history: History
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def fit(
+    task: Source,
+    settings: Settings | None = None,
+    *,
+    start: Network | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    device: str | torch.device = "cpu",
+    seed: int | None = None,
+    progress: bool = True,
+) -> Fitted:
+    """Train a network on a task.
+
+    Args:
+        task: A `Task`, or anything else that supplies batches.
+        settings: The length and rate of training; by default the task's own.
+        start: A network to go on from, which is left unchanged.
+        checkpoint: A file that is rewritten at each validation. Calling again with the same
+            arguments goes on from it, to the result of an unbroken run.
+        device: Where to train.
+        seed: Fixes the first weights and every batch.
+        progress: Whether to show a progress bar.
+    """
+    settings = settings or task.settings
+    validation = task.validation()
+    saved = Checkpoint(checkpoint, settings, validation, seed)
+    seed = seed_or_draw(saved.seed)
+    learner = Learner(_first_network(task, start, seed).to(device), settings)
+    history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)
+
+    with tqdm(desc="Training", unit="step", initial=history.step, disable=not progress) as bar:
+        while history.step < history.end:
+            steps = range(history.step, min(history.step + settings.check_every, history.end))
+            total = torch.zeros((), device=device)
+            for step in steps:
+                batch = task.batch(settings.batch_size, generator_for(seed, step)).to(device)
+                mean = loss(learner.network, batch).mean()
+                learner.descend(mean, settings.learning_rate * history.rate(step), step)
+                total += mean.detach()
+                bar.update()
+            score = _validate(learner.average, validation)
+            history.record(steps.stop, float(total) / len(steps), score, settings)
+            if history.best_step == history.step:
+                learner.keep_as_best()
+            saved.write(learner, history, seed)
+            # The length is unknown until the gains run out.
+            bar.total = history.end if history.end != settings.max_steps else None
+            bar.set_postfix_str(f"validation loss {score:.3f}")
+    return Fitted(learner.best.requires_grad_(False), history)
+
+
+def _first_network(task: Source, start: Network | None, seed: int) -> Network:
+    with seeded(seed):
+        network = Network(task.schema, start.architecture if start else task.architecture)
+    if start is not None:
+        network.load_state_dict(start.state_dict())
+    return network
+
+
+@torch.no_grad()
+def _validate(network: Network, batch: Batch) -> float:
+    rows = max(32, min(512, VALUES_AT_ONCE // max(1, batch.seen[0].numel())))
+    parts = (batch[i : i + rows].to(network.device) for i in range(0, len(batch), rows))
+    score = float(torch.cat([loss(network, part) for part in parts]).mean())
+    if math.isnan(score):
+        raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")
+    return score

@@ -1,0 +1,78 @@
+"""A network with all that training keeps beside it."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from ..network import Network
+from .muon import Muon
+from .schedule import Settings
+
+AVERAGE_DECAY = 0.99
+
+
+class Learner:
+    """Muon on the matrices and AdamW on the rest, a running average of the weights, and its best."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self.network, self.clip_norm = network, settings.clip_norm
+        self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
+        self.weights, self.averages = list(network.parameters()), list(self.average.parameters())
+        width = network.architecture.width
+        matrices = [
+            module.weight
+            for part in (network.blocks, network.latent_head, network.embed_data.mix)
+            for module in part.modules()
+            if type(module) is torch.nn.Linear and Muon.suits(module.weight, width)
+        ]
+        rest = [weight for weight in self.weights if all(weight is not m for m in matrices)]
+        self.optimizers: tuple[torch.optim.Optimizer, ...] = (
+            Muon(matrices, width, settings.weight_decay),
+            torch.optim.AdamW(
+                rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
+            ),
+        )
+
+    def descend(self, loss: Tensor, rate: float, step: int) -> None:
+        """Take one step down a loss."""
+        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
+        for weight, gradient in zip(self.weights, gradients, strict=True):
+            weight.grad = gradient.contiguous()
+        if self.clip_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=True)
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(
+                self.averages, self.weights, max(1 - AVERAGE_DECAY, 9 / (step + 9))
+            )
+
+    def keep_as_best(self) -> None:
+        """Remember the present average."""
+        self.best.load_state_dict(self.average.state_dict())
+
+    def state(self) -> dict[str, Tensor]:
+        """Return all tensors, by flat names."""
+        state = self._networks().state_dict()
+        for number, optimizer in enumerate(self.optimizers):
+            for index, entries in optimizer.state_dict()["state"].items():
+                state |= {f"optimizer/{number}/{index}/{k}": v for k, v in entries.items()}
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Undo `state`."""
+        self._networks().load_state_dict({k: v for k, v in state.items() if "/" not in k})
+        saved = [optimizer.state_dict() for optimizer in self.optimizers]
+        for name, tensor in state.items():
+            if "/" in name:
+                _, number, index, key = name.split("/")
+                saved[int(number)]["state"].setdefault(int(index), {})[key] = tensor
+        for optimizer, entries in zip(self.optimizers, saved, strict=True):
+            optimizer.load_state_dict(entries)
+
+    def _networks(self) -> torch.nn.Module:
+        return torch.nn.ModuleDict(
+            {"last": self.network, "average": self.average, "best": self.best}
+        )

@@ -1,0 +1,42 @@
+"""The one loss: the negative log-probability of whatever a batch hides."""
+
+from torch import Tensor
+
+from ..network import Mixture, Network
+from ..variables import Batch
+
+WORST_DATA_LOSS = 50.0  # An outlier beyond this teaches nothing, and would swamp the gradient.
+
+
+def loss(network: Network, batch: Batch) -> Tensor:
+    """Return each problem's loss (B,): that of its joint latents, plus its mean data loss."""
+    output = network(batch)
+    candidates = batch.latents[:, None] if batch.rivals is None else batch.rivals
+    scores = (network.latent_head(output.latents, candidates) * ~batch.known[:, None]).sum(-1)
+    total = -scores[:, 0] if batch.rivals is None else _contrast(scores, batch)
+    if output.data is not None:
+        total = total + batch.latents.shape[1] * _data_loss(output.data, batch)
+    return total
+
+
+def _data_loss(data: Mixture, batch: Batch) -> Tensor:
+    assert batch.asked is not None
+    assert batch.cells is not None
+    losses = -data.log_cell(*batch.cells[batch.asked].T).clamp_min(-WORST_DATA_LOSS)
+    totals = losses.new_zeros(len(batch)).index_add(0, batch.asked.nonzero()[:, 0], losses)
+    return totals / batch.asked.sum((1, 2)).clamp_min(1)
+
+
+def _contrast(scores: Tensor, batch: Batch) -> Tensor:
+    """Pick the true latents among rivals by posterior / prior (Greenberg et al., 2019).
+
+    The best picker is the posterior under the prior, wherever the rivals came from. Problems
+    from the prior keep their usual loss too, which pins the mass where rivals are scarce.
+    """
+    assert batch.proposed is not None
+    assert batch.rival_log_prior is not None
+    picking = -(scores - batch.rival_log_prior).log_softmax(1)[:, 0]
+    plain = ~batch.known.any(1)
+    if batch.histograms is not None:
+        plain &= (batch.histograms == batch.histograms[..., :1]).all(-1).all(-1)
+    return picking * plain - scores[:, 0] * ~batch.proposed

@@ -1,0 +1,72 @@
+"""Which part of an example the network sees, and which it must predict."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .._random import uniform
+from ..network.architecture import MOST_PATCHES
+from ..variables import BINS, Batch, Points, Schema
+from .histograms import draw_histograms
+
+MOST_ASKED = 16  # Where a target costs a token of its own, more teach too little for their price.
+
+
+@dataclass(frozen=True)
+class Masking:
+    """The shares of training examples that pose each kind of question.
+
+    The other examples hide all their latents, and a random share of their data.
+    """
+
+    whole: float = 0.1  # No data are hidden.
+    stretch: float = 0.15  # The hidden data are neighbours, as in a forecast.
+    all_known: float = 0.12  # All latents are given, so that only data are predicted.
+    some_known: float = 0.05
+    histograms: float = 0.12
+
+    def __call__(self, schema: Schema, examples: Batch, generator: torch.Generator) -> Batch:
+        """Turn examples into questions."""
+        size, count = examples.latents.shape
+        role, share = uniform(generator, 2, size, 1)
+        chance = uniform(generator, size, count)
+        all_known = role < self.all_known
+        known = all_known | (role < self.all_known + self.some_known) & (chance < share)
+        known &= ~examples.latents.isnan()
+
+        continuous = torch.tensor([not latent.num_classes for latent in schema.latents])
+        informed = (role > 1 - self.histograms) & (chance < 0.8) & continuous
+        histograms = torch.full((size, count, BINS), 1 / BINS, dtype=torch.float32)
+        histograms[informed] = draw_histograms(examples.latents[informed], generator)
+
+        hidden = self._hidden(schema, examples.seen.shape, all_known[..., None], generator)
+        seen, asked = examples.seen & ~hidden, examples.seen & hidden
+        if asked.shape[1] > (MOST_ASKED if isinstance(schema.layout, Points) else MOST_PATCHES):
+            priority = uniform(generator, *asked.shape[:2]) * asked.any(-1)
+            asked &= (priority >= priority.topk(MOST_ASKED).values[:, -1:])[..., None]
+        return replace(examples, known=known, histograms=histograms, seen=seen, asked=asked)
+
+    def _hidden(
+        self, schema: Schema, shape: torch.Size, all_known: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        size, tokens, values = shape
+        layout, points = schema.layout, tokens * values // schema.layout.channels
+        style, grain, level, start = uniform(generator, 4, size, 1, 1)
+        # Data are drawn given the latents, starting from none. Latents are inferred from many.
+        share = torch.where(all_known, 1.15 * level, 1.02 * level**1.3)
+        if isinstance(layout, Points) and layout.independent:
+            # One, ten and a hundred trials are equally different questions.
+            share = share.where(start < 0.5, 1 - points**-level)
+
+        chance = uniform(generator, size, points, layout.channels)
+        if layout.channels > 1:  # Whole points go missing, or whole channels, or single values.
+            chance = chance[..., :1].where(grain < 0.5, chance[:, :1].where(grain < 0.6, chance))
+        hidden = chance < share
+        if not isinstance(layout, Points):
+            place = torch.arange(points)[:, None] / points
+            start = (2 * start - 0.5).clamp(0, 1) * (1 - share)
+            hidden = hidden.where(
+                style < 1 - self.stretch, (start <= place) & (place < start + share)
+            )
+        return hidden.reshape(shape) & ((style > self.whole) | all_known)

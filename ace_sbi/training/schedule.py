@@ -1,0 +1,66 @@
+"""How long to train, and at what rate."""
+
+from dataclasses import dataclass, field
+
+WARM_UP = 50
+COOL_SHARE = 0.75  # A posterior sharpens only as the rate falls, so most steps are spent on that.
+STALE = 400  # Steps with no gain after which the network is only learning its examples by heart.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. Without `steps`, the validation loss sets the length."""
+
+    steps: int | None = None
+    batch_size: int = 128
+    learning_rate: float = 7e-3  # The peak.
+    weight_decay: float = 0.01
+    clip_norm: float | None = 1.0
+    check_every: int = 100  # Steps between validations.
+    min_steps: int = 200
+    max_steps: int = 20_000
+    tolerance: float = 0.05  # The gain in nats that is worth half as many steps again.
+    patience: int | None = None  # Instead, stop after this many steps without any gain.
+
+
+@dataclass
+class History:
+    """The loss curves, with one entry for each validation, and the step at which training ends."""
+
+    end: int
+    steps: list[int] = field(default_factory=list)
+    training_loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+
+    @property
+    def step(self) -> int:
+        """The number of steps taken."""
+        return self.steps[-1] if self.steps else 0
+
+    @property
+    def best_step(self) -> int:
+        """The step with the lowest validation loss."""
+        return min(zip(self.validation_loss, self.steps, strict=True))[1]
+
+    def rate(self, step: int) -> float:
+        """Return the share of the peak learning rate: up, level, then down to 0 at the end."""
+        return min((step + 1) / WARM_UP, 1.0, (self.end - step) / (COOL_SHARE * self.end))
+
+    def record(self, step: int, training: float, validation: float, settings: Settings) -> None:
+        """Add a validation, and bring the end forward if the gains have run out."""
+        self.steps.append(step)
+        self.training_loss.append(training)
+        self.validation_loss.append(validation)
+        if settings.steps is not None:
+            return
+        if step - self.best_step >= (settings.patience or max(STALE, 0.4 * self.end)):
+            self.end = step
+        elif settings.patience or step < settings.min_steps:
+            return
+        elif self._recent_gain() < settings.tolerance:
+            self.end = min(self.end, round(step / (1 - COOL_SHARE)))
+
+    def _recent_gain(self) -> float:
+        """Return how far the last third of the steps lowered the best validation loss."""
+        earlier = sum(step <= 2 * self.step / 3 for step in self.steps)
+        return min(self.validation_loss[:earlier], default=float("inf")) - min(self.validation_loss)

@@ -1,0 +1,25 @@
+"""What the trainer needs of a task."""
+
+from typing import Protocol
+
+import torch
+
+from ..network import Architecture
+from ..variables import Batch, Schema
+from .schedule import Settings
+
+
+class Source(Protocol):
+    """Supplies masked batches, and says what network and training suit them."""
+
+    schema: Schema
+    architecture: Architecture
+    settings: Settings
+
+    def batch(self, size: int, generator: torch.Generator) -> Batch:
+        """Return a training batch that depends on the generator alone, so resuming is exact."""
+        ...
+
+    def validation(self) -> Batch:
+        """Return the same held-out problems at every call."""
+        ...

@@ -1,0 +1,79 @@
+"""A task that is declared by its variables and a generator of data."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arrays import as_array
+from .._random import draw_seed, generator_for, seeded
+from ..network import Architecture
+from ..variables import Batch, Grid, Kind, Latent, Points, Scale, Schema, as_marginal
+from .masking import Masking
+from .schedule import Settings
+
+HELD_OUT = 1000
+
+
+class Task:
+    """Latents with priors, and a function that generates data from them.
+
+    Args:
+        latents: Each latent's prior by name: a one-dimensional torch or frozen SciPy distribution.
+        generate: Takes a dict of B float64 values for each latent. Returns x, or x and its
+            locations, in the shapes that `Engine` takes. If it draws from torch's global
+            generator, a seed fixes the training.
+        data: The layout of x: `Points` or a `Grid`.
+        kind: Which values x can take; by default any.
+        masking: Which questions training poses.
+        architecture: The network's size; by default one that suits the data.
+        settings: How to train, unless `fit` is told otherwise.
+    """
+
+    def __init__(
+        self,
+        latents: Mapping[str, Any],
+        generate: Callable[[dict[str, Tensor]], Any],
+        data: Points | Grid,
+        *,
+        kind: Kind | None = None,
+        masking: Masking | None = None,
+        architecture: Architecture | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        if not latents:
+            raise ValueError("A task needs at least one latent.")
+        self.latents = tuple(Latent(name, as_marginal(prior)) for name, prior in latents.items())
+        self.generate, self.layout, self.masking = generate, data, masking or Masking()
+        self._held_out = self._simulate(HELD_OUT, generator_for(0))
+        x = self._held_out[1]
+        scale = Scale.fit(x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
+        self.schema = Schema(self.latents, data, scale)
+        self.architecture = architecture or Architecture.suited_to(self.schema, x.shape[1])
+        self.settings = settings or Settings()
+
+    def batch(self, size: int, generator: torch.Generator) -> Batch:
+        """Generate a training batch."""
+        examples = self.schema.examples(*self._simulate(size, generator))
+        return self.masking(self.schema, examples, generator)
+
+    def validation(self) -> Batch:
+        """Return problems that are the same at every call."""
+        return self.masking(self.schema, self.schema.examples(*self._held_out), generator_for(1))
+
+    def _simulate(
+        self, size: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        values = {latent.name: latent.prior.draw(size, generator) for latent in self.latents}
+        latents = torch.stack(list(values.values()), 1)
+        with seeded(draw_seed(generator)):
+            result = self.generate(values)
+        x, locations = result if isinstance(result, tuple) else (result, None)
+        places = None if locations is None else as_array(locations, "locations").detach()
+        x, places = self.layout.arrange(as_array(x, "x").detach(), places)
+        if len(x) != size:
+            raise ValueError(
+                f"`generate` got {size} values of each latent, but gave {len(x)} rows."
+            )
+        return latents, x, places

@@ -1,0 +1,128 @@
+"""How the values of one data set are cut into tokens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Data of one fixed shape, such as a series or an image: x is (B, *shape, channels).
+
+    A token holds one patch of neighbouring values, with all their channels.
+    """
+
+    shape: tuple[int, ...]
+    patch: tuple[int, ...]
+    channels: int = 1
+
+    @property
+    def location_size(self) -> int:
+        """The number of coordinates of a token."""
+        return len(self.shape)
+
+    @property
+    def token_size(self) -> int:
+        """The number of values in a token."""
+        return math.prod(self.patch) * self.channels
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of patches along each axis."""
+        return tuple(-(-size // side) for size, side in zip(self.shape, self.patch, strict=True))
+
+    def arrange(self, x: Tensor, locations: Tensor | None) -> tuple[Tensor, None]:
+        """Check the shape of data, and give them their channel axis."""
+        if locations is not None:
+            raise ValueError("These data lie on a fixed grid, so they take no `locations`.")
+        return _with_last_axis(x, "x", ("B", *self.shape), self.channels), None
+
+    def centers(self) -> Tensor:
+        """Return the tokens' locations (N, K) in [-1, 1]."""
+        axes = [(2 * torch.arange(count).float() + 1) / count - 1 for count in self.counts]
+        return torch.cartesian_prod(*axes).view(-1, len(axes))
+
+    def cut(self, x: Tensor) -> Tensor:
+        """Cut (B, *shape, C, F) into tokens (B, N, P, F), padded with zeros."""
+        axes = range(len(self.shape))
+        sides = [(self.counts[axis], self.patch[axis]) for axis in axes]
+        margins = [m for a in reversed(axes) for m in (0, math.prod(sides[a]) - self.shape[a])]
+        x = pad(x, [0, 0, 0, 0, *margins]).view(len(x), *sum(sides, ()), *x.shape[-2:])
+        x = x.movedim([2 * axis + 1 for axis in axes], [axis + 1 for axis in axes])
+        return x.reshape(len(x), -1, self.token_size, x.shape[-1])
+
+    def join(self, tokens: Tensor) -> Tensor:
+        """Undo `cut`."""
+        axes, size = range(len(self.shape)), tokens.shape[-1]
+        x = tokens.view(len(tokens), *self.counts, *self.patch, self.channels, size)
+        x = x.movedim([axis + 1 for axis in axes], [2 * axis + 1 for axis in axes])
+        padded = (count * side for count, side in zip(self.counts, self.patch, strict=True))
+        x = x.reshape(len(x), *padded, self.channels, size)
+        return x[(slice(None), *map(slice, self.shape))]
+
+
+@dataclass(frozen=True)
+class Points:
+    """Any number of points in no order: x is (B, N, channels), at locations (B, N, K).
+
+    A token holds one point. `bounds` gives the usual (low, high) of each of the K coordinates.
+    `independent` declares that the points are independent given the latents, as trials are.
+    """
+
+    bounds: tuple[tuple[float, float], ...] = ()
+    channels: int = 1
+    independent: bool = False
+
+    @property
+    def location_size(self) -> int:
+        """The number of coordinates of a token."""
+        return len(self.bounds)
+
+    @property
+    def token_size(self) -> int:
+        """The number of values in a token."""
+        return self.channels
+
+    def arrange(self, x: Tensor, locations: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Check the shapes of data and their locations, and give each its last axis."""
+        x = _with_last_axis(x, "x", ("B", "N"), self.channels)
+        if (locations is None) == bool(self.bounds):
+            raise ValueError(f"These data {'need' if self.bounds else 'take no'} `locations`.")
+        if locations is None:
+            return x, None
+        locations = _with_last_axis(locations, "locations", x.shape[:2], self.location_size)
+        if (locations.isnan().any(-1) & ~x.isnan().all(-1)).any():
+            raise ValueError("A value has NaN as its location. Give its place, or make it NaN too.")
+        return x, locations
+
+    def standardize(self, locations: Tensor) -> Tensor:
+        """Map float64 locations within the bounds to [-1, 1]."""
+        low, high = locations.new_tensor(self.bounds).view(-1, 2).T
+        width = (high - low).where(high > low, 1.0)
+        return (2 * (locations - low) / width - 1).float().nan_to_num()
+
+    def cut(self, x: Tensor) -> Tensor:
+        """Return (B, N, C, F) as it is, since points are tokens."""
+        return x
+
+    def join(self, tokens: Tensor) -> Tensor:
+        """Undo `cut`."""
+        return tokens
+
+
+def _with_last_axis(values: Tensor, what: str, leading: Sequence[int | str], size: int) -> Tensor:
+    """Return values of shape (*leading, size). A letter is any length; size 1 may be left out."""
+    full = values[..., None] if values.ndim == len(leading) else values
+    expected = (*leading, size)
+    pairs = zip(expected, full.shape, strict=False)
+    if full.ndim != len(expected) or any(a != b for a, b in pairs if isinstance(a, int)):
+        shape = ", ".join(map(str, leading if size == 1 else expected))
+        raise ValueError(f"{what} has shape {tuple(values.shape)}, but ({shape}) was expected.")
+    if full.isinf().any():
+        entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
+        raise ValueError(f"{what}[{entry}] is inf. Write NaN for a value that was not observed.")
+    return full

@@ -1,0 +1,80 @@
+"""The declaration of a task's variables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from .batch import Batch
+from .latent import Latent
+from .layout import Grid, Points
+from .scale import Scale
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The latents of a task, the layout of its data, and the scale of their values.
+
+    The scale has one column for each channel, or on a grid one for each entry.
+    """
+
+    latents: tuple[Latent, ...]
+    layout: Grid | Points
+    scale: Scale
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The latents' names."""
+        return tuple(latent.name for latent in self.latents)
+
+    def position(self, key: str | int) -> int:
+        """Return the position of the latent with this name or number."""
+        if key in self.names:
+            return self.names.index(str(key))
+        if isinstance(key, Integral) and 0 <= key < len(self.names):
+            return int(key)
+        raise ValueError(
+            f"There is no parameter {key!r}. Use one of the names {list(self.names)}, or a "
+            f"column number from 0 to {len(self.names) - 1}."
+        )
+
+    def encode_latents(self, values: Tensor) -> Tensor:
+        """Map float64 latents (..., L) to the network's space."""
+        return torch.stack([v.encode(values[..., i]) for i, v in enumerate(self.latents)], -1)
+
+    def decode_latents(self, z: Tensor) -> Tensor:
+        """Map latents (..., L) from the network's space to float64 values."""
+        return torch.stack([v.decode(z[..., i]) for i, v in enumerate(self.latents)], -1)
+
+    def by_column(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Apply one of the scale's methods to data (B, ..., C), keeping their shape."""
+        result = transform(x.reshape(-1, len(self.scale.center)))
+        return result.view(*x.shape, *result.shape[2:])
+
+    def context(self, x: Tensor, locations: Tensor | None = None) -> Batch:
+        """Return problems that see float64 data (B, ..., C) wherever they are not NaN."""
+        if isinstance(self.layout, Points):
+            given = x[..., :0] if locations is None else locations
+            locations = self.layout.standardize(given)
+        shape = len(x), len(self.latents)
+        return Batch(
+            latents=torch.full(shape, torch.nan, dtype=torch.float32),
+            known=torch.zeros(shape, dtype=torch.bool),
+            features=self.layout.cut(self.by_column(self.scale.features, x)),
+            seen=self.cut_mask(~x.isnan()),
+            locations=locations,
+        )
+
+    def examples(self, latents: Tensor, x: Tensor, locations: Tensor | None = None) -> Batch:
+        """Return problems that also hold the answers, so that they can be masked and scored."""
+        return replace(
+            self.context(x, locations),
+            latents=self.encode_latents(latents).float(),
+            cells=self.layout.cut(self.by_column(self.scale.cells, x)),
+        )
+
+    def cut_mask(self, mask: Tensor) -> Tensor:
+        """Cut a mask over data (B, ..., C) into one over tokens (B, N, P)."""
+        return self.layout.cut(mask[..., None])[..., 0]

@@ -1,0 +1,128 @@
+"""The slow hard inputs, the power of `check`, and rounds."""
+
+import resource
+from typing import Any
+
+import torch
+from sbi.utils.metrics import c2st
+from torch import Tensor
+from torch.distributions import Independent, Normal
+
+from ace_sbi import ACE, ACEPosterior
+
+from .methods import ace, train_ace
+from .problems import BUDGET, SIMULATORS, box, pairs, public_data, two_moons
+from .report import Report, run
+
+
+def peak_gigabytes() -> float:
+    """Return this process's largest memory so far (on Linux, which counts in kilobytes)."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def many_draws(report: Report) -> None:
+    """Draw a million values, and draw for 10,000 observations."""
+    theta = box(2).sample((2000,))
+    posterior = ace("box", box(2), theta, theta + 0.1 * torch.randn_like(theta))
+    before = peak_gigabytes()
+    draws = (
+        posterior.sample(1_000_000, [0.3, -0.5]),
+        posterior.sample_batched(1000, box(2).sample((10_000,))),
+    )
+    excess = peak_gigabytes() - before - sum(part.nbytes for part in draws) / 1e9
+    report.add("growth of peak memory beyond the draws, in gigabytes", max(0, excess), at_most=1)
+
+
+def long_series(report: Report) -> None:
+    """Infer a level and a noise from 5,000 points."""
+
+    def simulate(theta: Tensor) -> Tensor:
+        return theta[:, :1] + (1.5 + theta[:, 1:]) * torch.randn(len(theta), 5000)
+
+    theta, truth = box(2).sample((2000,)), torch.tensor([[0.3, -0.5]])
+    posterior, seconds = train_ace("long", box(2), theta, simulate(theta))
+    report.add("training seconds", seconds, at_most=600)
+    report.add("peak gigabytes", peak_gigabytes(), at_most=4)
+    x = simulate(truth.expand(10, -1))
+    draws, exact = posterior.sample_batched(2000, x), torch.tensor([5000.0, 10_000.0]) ** -0.5
+    report.add("worst spread over the exact one", (draws.std(0) / exact).max(), at_most=2)
+    errors = (draws.mean(0) - torch.stack([x.mean(1), x.std(1) - 1.5], 1)) / exact
+    report.add("mean error of a mean, in exact deviations", errors.abs().mean())
+
+
+def many_parameters(report: Report) -> None:
+    """Infer 30 parameters, each observed with a noise of 0.1."""
+    theta, x = box(30).sample((20_000,)), torch.tensor([0.3, -0.5]).repeat(15)
+    posterior, seconds = train_ace("thirty", box(30), theta, theta + 0.1 * torch.randn_like(theta))
+    draws = posterior.sample(4000, x)
+    report.add("training seconds", seconds)
+    report.add("worst error of a mean", (draws.mean(0) - x).abs().max(), at_most=0.05)
+    report.add("largest spread (exact: 0.1)", draws.std(0).max())
+
+
+def check(report: Report) -> None:
+    """Count how often `check` flags ordinary and spoiled OUP series at the 5% level."""
+    simulator, noise = SIMULATORS["oup"], 0.5 * 0.2**0.5
+    posterior = ace("oup", simulator.prior, *pairs(simulator, BUDGET, seed=1))
+    theta, x = pairs(simulator, 2000, seed=2)
+    moved, loud = x[:500].clone(), x[:500].clone()
+    moved[torch.arange(500), torch.randint(1, 25, (500,))] += 10 * noise * torch.randn(500).sign()
+    rate, level = theta[:500, 0], theta[:500, 1].exp()
+    for t in range(24):
+        loud[:, t + 1] = (
+            loud[:, t] + 0.2 * rate * (level - loud[:, t]) + 3 * noise * torch.randn(500)
+        )
+
+    def flagged(series: Tensor) -> float:
+        return sum(posterior.check(row).p_value <= 0.05 for row in series) / len(series)
+
+    report.add("share flagged, ordinary", flagged(x), at_least=0.03, at_most=0.07)
+    report.add("share flagged, one point moved by ten deviations", flagged(moved), at_least=0.9)
+    report.add("share flagged, three times the noise", flagged(loud), at_least=0.9)
+
+
+def in_rounds(prior: Any, simulate: Any, x: Tensor, rounds: int, size: int) -> ACEPosterior:
+    """Train in rounds, each drawing from the posterior before it."""
+    inference, proposal = ACE(prior, seed=0, show_progress_bars=False), prior
+    for _ in range(rounds):
+        theta = proposal.sample((size,))
+        inference.append_simulations(theta, simulate(theta), proposal).train()
+        proposal = inference.build_posterior().set_default_x(x)
+    return proposal
+
+
+def moons_in_rounds(report: Report) -> None:
+    """Compare three rounds of 1,000 with one of 3,000, on three observations."""
+    if not (data := public_data("sbibm/two_moons.npz")):
+        return
+    amortized, scores = in_rounds(box(2), two_moons, data["observation"][0], 1, 3000), []
+    for x, reference in zip(data["observation"][:3], data["reference_samples"], strict=False):
+        posteriors = amortized, in_rounds(box(2), two_moons, x, 3, 1000)
+        draws = (posterior.sample(2000, x) for posterior in posteriors)
+        scores.append([c2st(reference[:2000], part, classifier="mlp") for part in draws])
+    one, three = torch.tensor(scores).mean(0).tolist()
+    report.add("C2ST, one round of 3,000", one)
+    report.add("C2ST, three rounds of 1,000", three, at_most=one)
+
+
+def gaussian_in_rounds(report: Report) -> None:
+    """Check on the 10-D linear Gaussian task that the proposal does not narrow the result."""
+    prior = Independent(Normal(torch.zeros(10), 0.1**0.5), 1)
+
+    def simulate(theta: Tensor) -> Tensor:
+        return theta + 0.1**0.5 * torch.randn_like(theta)
+
+    x = simulate(prior.sample())
+    draws = in_rounds(prior, simulate, x, 3, 1000).sample(20_000)
+    ratios = draws.std(0) / 0.05**0.5
+    report.add("mean spread over the exact one", ratios.mean(), at_least=0.9, at_most=1.1)
+    report.add("worst error of a spread", (ratios - 1).abs().max(), at_most=0.1)
+    report.add(
+        "worst error of a mean, in exact deviations",
+        (draws.mean(0) - x / 2).abs().max() / 0.05**0.5,
+    )
+
+
+if __name__ == "__main__":
+    parts = many_draws, long_series, many_parameters, check, moons_in_rounds, gaussian_in_rounds
+    run("reliability", {part.__name__: part for part in parts})

@@ -1,0 +1,78 @@
+"""Time calls, and record each figure beside its target."""
+
+import argparse
+import operator
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import torch
+
+RESULTS = Path(__file__).parent / "results"
+T = TypeVar("T")
+
+
+class Report:
+    """Prints figures as they come, and keeps those of one part of a benchmark."""
+
+    def __init__(self, part: str) -> None:
+        self.part, self.rows = part, list[dict[str, Any]]()
+
+    def add(
+        self, figure: str, value: Any, at_least: float | None = None, at_most: float | None = None
+    ) -> None:
+        """Record a figure, and whether it meets its target if it has one."""
+        bounds = [(">=", operator.ge, at_least), ("<=", operator.le, at_most)]
+        bounds = [bound for bound in bounds if bound[2] is not None]
+        target = " and ".join(f"{sign} {limit:.4g}" for sign, _, limit in bounds)
+        met = all(compare(float(value), limit) for _, compare, limit in bounds)
+        verdict = ("met" if met else "MISSED") if bounds else ""
+        row = {"part": self.part, "figure": figure, "value": float(f"{float(value):.5g}")}
+        self.rows.append(row | {"target": target, "verdict": verdict, "setting": _setting()})
+        print(
+            f"{self.part:<12} {figure:<68} {float(value):>10.4g}  {target:<20} {verdict}",
+            flush=True,
+        )
+
+
+def run(name: str, parts: dict[str, Callable[[Report], None]]) -> None:
+    """Run the parts named on the command line, or all, and replace their rows in a CSV file."""
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    chosen = parser.parse_args().parts or list(parts)
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    print(_setting())
+    path = RESULTS / f"{name}.csv"
+    for part in chosen:
+        torch.manual_seed(0)
+        parts[part](report := Report(part))
+        if report.rows:
+            tables = [pd.read_csv(path).query("part != @part")] if path.exists() else []
+            pd.concat([*tables, pd.DataFrame(report.rows)]).to_csv(path, index=False)
+
+
+def timed(call: Callable[[], T]) -> tuple[T, float]:
+    """Return a call's result, and the seconds that it took."""
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def median_times(calls: dict[str, Callable[[Any], Any]], inputs: Iterable[Any]) -> dict[str, float]:
+    """Return each call's median seconds. Calls take turns, so that they share any disturbance."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    inputs = list(inputs)
+    for part in (inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]):
+        for name, call in calls.items():
+            times[name] += [timed(lambda: call(entry))[1] for entry in part]  # noqa: B023
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def _setting() -> str:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "sbi"))
+    return f"{platform.machine()}, {torch.get_num_threads()} threads, {versions}"

@@ -1,0 +1,131 @@
+"""`train`: sbi's keywords, checkpoints and rounds."""
+
+import pytest
+import torch
+from sbi.utils import BoxUniform, RestrictedPrior, get_density_thresholder
+from torch.distributions import Independent, Normal
+
+from ace_sbi import ACE, load
+from ace_sbi.training.learner import Learner
+
+
+@pytest.fixture
+def inference(shift):
+    return ACE(shift.prior, seed=0, show_progress_bars=False).append_simulations(*shift.pairs(500))
+
+
+def test_epochs_batches_and_resuming(inference, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"training_batch_size": 40, "validation_fraction": 0.2}
+    inference.train(max_num_epochs=3, show_train_summary=True, **options)
+    assert inference.summary["steps"] == [10, 20, 30]
+    assert "3 epochs" in capsys.readouterr().out
+    inference.train(max_num_epochs=5, resume_training=True, **options)
+    assert inference.summary["epochs_trained"] == [3, 5]
+    losses = inference.summary["validation_loss"]
+    assert len(losses) == 5
+    assert losses[3] < losses[1] < losses[0]
+    assert not list(tmp_path.iterdir())
+
+
+def test_stop_after_epochs_counts_from_the_best(inference):
+    inference.train(stop_after_epochs=2, learning_rate=0.03)
+    losses = inference.summary["validation_loss"]
+    assert losses.index(min(losses)) == len(losses) - 3
+
+
+def test_retraining_from_scratch_forgets_the_weights(inference):
+    for scratch in (False, False, True):
+        inference.train(max_num_epochs=4, retrain_from_scratch=scratch)
+    first, second, third = inference.summary["best_validation_loss"]
+    assert second < first == third
+
+
+def test_progress_bar_shows_the_validation_loss(shift, capsys):
+    ACE(shift.prior).append_simulations(*shift.pairs(300)).train(max_num_epochs=1)
+    assert "validation loss" in capsys.readouterr().err
+
+
+def test_keywords_that_do_not_apply_say_why(inference, shift):
+    with pytest.raises(TypeError, match="its own density estimator"):
+        ACE(shift.prior, density_estimator="nsf")
+    with pytest.raises(TypeError, match="no data loader"):
+        inference.train(dataloader_kwargs={"num_workers": 2})
+    with pytest.raises(TypeError, match="posterior_estimator_based_potential"):
+        inference.build_posterior(sample_with="mcmc")
+    with pytest.raises(ValueError, match="before training"):
+        inference.build_posterior()
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_interrupted_training_goes_on_to_the_same_result(shift, tmp_path, monkeypatch, seed):
+    def run(path, global_seed):
+        inference = ACE(shift.prior, seed=seed, show_progress_bars=False)
+        inference.append_simulations(*shift.pairs(500))
+        torch.manual_seed(global_seed)
+        inference.train(max_num_epochs=8, checkpoint=path)
+        return inference.build_posterior().sample(20, shift.x, seed=0)
+
+    descend, steps = Learner.descend, []
+
+    def interrupt_once(self, loss, rate, step):
+        steps.append(step)
+        if len(steps) == 8:
+            raise KeyboardInterrupt
+        descend(self, loss, rate, step)
+
+    unbroken, path = run(None, 1), tmp_path / "run.safetensors"
+    monkeypatch.setattr(Learner, "descend", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(path, 1)
+    assert torch.equal(run(path, 2), unbroken)
+    assert steps.count(0) == 1
+    with pytest.raises(ValueError, match="not a checkpoint of this training"):
+        ACE(shift.prior).append_simulations(*shift.pairs(500, seed=9)).train(checkpoint=path)
+    with pytest.raises(ValueError, match="holds a checkpoint"):
+        load(path)
+
+
+def test_posterior_as_proposal_does_not_leak_into_the_result():
+    prior, x = Independent(Normal(torch.zeros(2), 1.0), 1), torch.tensor([1.0, -0.5])
+    inference, proposal = ACE(prior, seed=0, show_progress_bars=False), prior
+    for size in (1000, 3000):
+        theta = proposal.sample((size,))
+        estimator = inference.append_simulations(
+            theta, theta + torch.randn_like(theta), proposal
+        ).train()
+        proposal = inference.build_posterior(estimator).set_default_x(x)
+    draws = proposal.sample(10_000)
+    assert draws.mean(0) == pytest.approx(x / 2, abs=0.08)
+    assert draws.std(0) == pytest.approx([0.5**0.5] * 2, rel=0.1)  # A leak would give 0.6.
+    for call in (proposal.check, proposal.diagnose):
+        with pytest.raises(ValueError, match="rounds"):
+            call()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_truncated_rounds(inference, shift, declared):
+    inference.train()
+    first = inference.build_posterior().set_default_x(shift.x)
+    accept = get_density_thresholder(first, quantile=1e-3, num_samples_to_estimate_support=20_000)
+    proposal = RestrictedPrior(shift.prior, accept)
+    theta = proposal.sample((1000,), print_rejected_frac=False)
+    assert (theta - shift.x).abs().mean() < 0.3
+    inference.append_simulations(theta, shift.simulate(theta), proposal if declared else None)
+    if not declared:
+        with pytest.raises(ValueError, match="does not follow the prior"):
+            inference.train()
+    inference.train(force_first_round_loss=not declared, discard_prior_samples=declared)
+    shift.assert_right(inference.build_posterior().sample(4000, shift.x))
+
+
+def test_only_a_truncated_proposal_can_do_without_the_prior(shift):
+    def train(proposal):
+        theta = proposal.sample((1000,))
+        inference = ACE(shift.prior, seed=0, show_progress_bars=False)
+        inference.append_simulations(theta, shift.simulate(theta), proposal).train()
+        return inference.build_posterior()
+
+    shift.assert_right(train(BoxUniform(shift.x - 0.45, shift.x + 0.45)).sample(4000, shift.x))
+    with pytest.raises(ValueError, match="some from the prior"):
+        train(Independent(Normal(shift.x, 0.1), 1))

@@ -1,0 +1,44 @@
+"""The heads' distributions, against torch's and SciPy's."""
+
+import pytest
+import torch
+from scipy import stats
+from torch import distributions as td
+
+from ace_sbi.network import Classes, Mixture
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixture_scores_and_draws_as_torchs_does(seed):
+    generator = torch.Generator().manual_seed(seed)
+    ours = Mixture(torch.randn(12, 1, generator=generator))
+    components = td.Normal(ours.loc[:, 0].double(), ours.log_scale[:, 0].double().exp())
+    theirs = td.MixtureSameFamily(td.Categorical(logits=ours.logits[:, 0].double()), components)
+    draws = ours.draw(torch.Size([20_000]), generator)
+    torch.testing.assert_close(ours.log_prob(draws), theirs.log_prob(draws).float())
+    assert stats.kstest(draws, lambda x: theirs.cdf(torch.tensor(x)).numpy()).pvalue > 0.01
+    assert [ours.mean.item(), ours.variance.item()] == pytest.approx(
+        [theirs.mean, theirs.variance], rel=1e-4
+    )
+    for width in (1e-6, 1e-2, 0.3, 60.0):
+        start = draws[:100].double()
+        exact = (theirs.cdf(start + width) - theirs.cdf(start)).log().float()
+        found = ours.log_cell(start.float(), torch.full((100,), width))
+        torch.testing.assert_close(found, exact, rtol=0, atol=5e-3)
+
+
+def test_far_tails_keep_their_scores_and_gradients():
+    parameters = torch.zeros(3, 2, requires_grad=True)
+    normal, start = Mixture(parameters), torch.tensor([20.0, -21.0])
+    scores = normal.log_cell(start, torch.ones(2))
+    assert scores.tolist() == pytest.approx([stats.norm.logsf(20)] * 2)
+    assert torch.autograd.grad(scores.sum(), parameters)[0].isfinite().all()
+    assert normal.normal_score(start, torch.ones(2)).tolist() == pytest.approx([20, -20], rel=1e-4)
+
+
+def test_classes_are_drawn_by_their_masses():
+    masses = torch.tensor([0.1, 0.0, 0.6, 0.3])
+    classes = Classes(masses.log()[:, None])
+    draws = classes.draw(torch.Size([20_000]), torch.Generator().manual_seed(0))
+    assert draws.long().bincount() / 20_000 == pytest.approx(masses, abs=0.01)
+    assert classes.log_prob(torch.arange(4.0)).exp() == pytest.approx(masses)
