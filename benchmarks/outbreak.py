@@ -13,7 +13,7 @@ CHAINS, STEPS = 200, 3000
 
 
 def mcmc(simulator: ExtendedSIR, x: Tensor) -> Tensor:
-    """Return draws (steps, chains, D) by differential-evolution Metropolis, begun from the prior."""
+    """Return draws (steps, chains, D) by differential-evolution Metropolis, from the prior."""
     prior = simulator.prior
 
     def log_posterior(theta: Tensor) -> Tensor:

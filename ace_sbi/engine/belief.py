@@ -23,7 +23,7 @@ DOUBTFUL, CONFLICT = 1e-2, 1e-4
 
 
 class Draws(NamedTuple):
-    """Joint draws of the latents (n, B, L), and how many independent ones each set is worth (B,)."""
+    """Joint draws of the latents (n, B, L), and their effective number for each problem (B,)."""
 
     values: Tensor
     effective_size: Tensor
@@ -125,13 +125,14 @@ class Belief:
 
     @torch.no_grad()
     def residuals(self, truth: Any) -> Tensor:
-        """Like `log_predictive`, but give the normal score at which each entry falls."""
+        """Like `log_predictive`, but give each entry's normal score: inf for an impossible one."""
         schema, truth = self._network.schema, self._like_x(truth)
         asked, scores = self._x.isnan() & ~truth.isnan(), torch.full_like(truth, torch.nan)
         for rows, conditional in self._marginals(asked):
             cells = schema.by_column(schema.scale.cells, truth[rows])[asked[rows]]
             scores[rows][asked[rows]] = conditional.normal_score(*cells.T).double()
-        return scores.view(self._shape)
+        impossible = asked & schema.by_column(schema.scale.is_impossible, truth)
+        return scores.masked_fill(impossible, torch.inf).view(self._shape)
 
     def _like_x(self, truth: Any) -> Tensor:
         truth = as_array(truth, "truth").detach()

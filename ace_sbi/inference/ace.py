@@ -19,8 +19,8 @@ from .kinds import check_kind_names
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
 from .prior import Prior
-from .simulations import Simulations
-from .task import MOST_HELD_OUT, SimulationTask, declare
+from .simulations import MOST_HELD_OUT, Simulations
+from .task import SimulationTask, declare
 
 FEW_SIMULATIONS = 100  # For each parameter.
 OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
@@ -167,18 +167,13 @@ class ACE:
         simulations = rounds.for_training(
             self._simulations, self._truncated, force_first_round_loss, discard_prior_samples
         )
-        usable = simulations[~simulations.failed]
-        _check_count(len(usable), self._prior.dimension)
-        if validation_fraction is None:
-            validation_fraction = min(0.1, MOST_HELD_OUT / len(usable))
-        elif not 0 < validation_fraction < 1:
-            raise ValueError(f"validation_fraction must lie in (0, 1), not {validation_fraction}.")
-
-        start = None if retrain_from_scratch else self._earlier_network(usable)
-        schema = start.schema if start else declare(self._prior, usable, self._kinds)
-        task = SimulationTask(schema, self._prior, simulations, validation_fraction)
+        _check_count(int((~simulations.failed).sum()), self._prior.dimension)
+        training, validation = simulations.split(validation_fraction)
+        start = None if retrain_from_scratch else self._earlier_network(simulations)
+        schema = start.schema if start else declare(self._prior, simulations[training], self._kinds)
+        task = SimulationTask(schema, self._prior, simulations, training, validation)
         done = self.summary["epochs_trained"][-1] if resume_training else 0
-        settings, epoch = options.apply(task.settings, len(task.training_rows), done)
+        settings, epoch = options.apply(task.settings, len(training), done)
         network, history = fit(
             task,
             settings,
@@ -189,18 +184,18 @@ class ACE:
             progress=self._progress,
         )
 
-        x = usable.data.x
+        held_out = simulations[validation[:MOST_HELD_OUT]]
         origin = Training(
             prior=self._prior,
-            format=usable.format,
+            format=simulations.format,
             double=self._double,
-            most_points=int((~x.isnan().view(*x.shape[:2], -1).all(-1)).sum(1).max()),
+            most_points=simulations.most_points,
             had_rounds=bool(self._simulations.proposed.any()),
-            theta=task.held_out.theta,
-            data=task.held_out.data,
+            theta=held_out.theta,
+            data=held_out.data,
         )
         self._estimator = ACEEstimator(network, origin)
-        self._trained_on = self._trained_on if start else len(usable)
+        self._trained_on = self._trained_on if start else len(simulations)
         self._summarize(history, done + -(-history.step // epoch), show_train_summary)
         return self._estimator
 
@@ -238,13 +233,13 @@ class ACE:
             )
         return names, values
 
-    def _earlier_network(self, usable: Simulations) -> Network | None:
+    def _earlier_network(self, simulations: Simulations) -> Network | None:
         """Return the network to go on from, unless the new simulations do not fit its variables."""
         if self._estimator is None:
             return None
         origin = self._estimator.origin
         same_prior = self._source is not None or origin.prior is self._prior
-        outgrown = (~usable.proposed).sum() > OUTGROWN * self._trained_on
+        outgrown = (~simulations.proposed).sum() > OUTGROWN * self._trained_on
         renamed = origin.prior.names != self._prior.names if self._prior else False
         return self._estimator.net if same_prior and not outgrown and not renamed else None
 

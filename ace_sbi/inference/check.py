@@ -16,6 +16,7 @@ from .data_format import DataFormat, Observations
 
 FOLDS = 7
 LEVEL = 0.05
+WORST = 100.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,10 +47,7 @@ class Check:
             text = f"x is like the simulations ({among})."
         scores = self.residuals[self.unusual]
         scores = scores[scores.abs().argsort(descending=True, stable=True)].tolist()
-        entries = [
-            f"{label} is too {'high' if score > 0 else 'low'} (score {score:+.1f})"
-            for label, score in zip(self.labels[:8], scores, strict=False)
-        ]
+        entries = list(map(_describe, self.labels[:8], scores))
         more = f", and {len(scores) - 8} more" * (len(scores) > 8)
         if entries:
             return f"{text} Given the other entries, {', '.join(entries)}{more}."
@@ -122,9 +120,15 @@ class Checker:
         return f"x[{columns[index[0]]!r}]" if columns else f"x{index}"
 
 
+def _describe(label: str, score: float) -> str:
+    if score == torch.inf:
+        return f"{label} is a value that no simulation gave"
+    return f"{label} is too {'high' if score > 0 else 'low'} (score {score:+.1f})"
+
+
 def _statistics(residuals: Tensor) -> Tensor:
     """Return each observation's largest residual, and their distance from a normal sample."""
-    ordered = residuals.flatten(1).sort().values
+    ordered = residuals.flatten(1).clamp(-WORST, WORST).sort().values
     count = ordered.isfinite().sum(1, keepdim=True)
     expected = torch.special.ndtri((torch.arange(ordered.shape[1]) + 0.5) / count)
     distance = (ordered - expected).square().nanmean(1).nan_to_num()

@@ -212,7 +212,7 @@ class ACEPosterior(DirectPosterior):
         theta = self._estimator.draw(count, observations, generator).values.flatten(0, 1)
         repeated = observations.rows(torch.arange(len(observations.x)).repeat(count))
         filled = self._estimator.fill(theta, repeated, generator)
-        x = self._x if x is None else x
+        x = self._x.squeeze(0) if x is None else x
         return filled.view(shape + as_array(x, "x").shape).to(self._device, float_type(x))
 
     def simulate(self, theta: Any, *, locations: Any = None, seed: int | None = None) -> Tensor:
@@ -399,6 +399,6 @@ def _shape(sample_shape: Any) -> tuple[int, ...]:
     shape = tuple(sample_shape) if hasattr(sample_shape, "__len__") else (sample_shape,)
     if not all(isinstance(size, Integral) and size >= 0 for size in shape):
         raise ValueError(
-            f"sample_shape must be a count or a tuple of counts, such as (1000,), not {sample_shape}."
+            f"sample_shape must be a count or a tuple such as (1000,), not {sample_shape}."
         )
     return tuple(map(int, shape))

@@ -33,11 +33,6 @@ def change_prior(trained: Prior, conditions: Conditions, prior: Any) -> tuple[Pr
         # The network knows the prior's box, but any wall inside it only roughly.
         walls = None if trained.fills_box else JointRatio(trained, trained)
         return trained, replace(conditions, priors={}, joint_ratio=walls)
-    if not trained.has_density:
-        raise ValueError(
-            "A new prior is weighed against the training prior, but ACE was given none. Train "
-            "with `ACE(prior)`, passing the distribution that the parameters were drawn from."
-        )
     joint = not (new.independent and trained.independent)
     pairs = enumerate(zip(new.marginals, trained.marginals, strict=True))
     changed = {i: one for i, (one, other) in pairs if one.to_json() != other.to_json()}
@@ -47,6 +42,11 @@ def change_prior(trained: Prior, conditions: Conditions, prior: Any) -> tuple[Pr
 
 def _complete(trained: Prior, conditions: Conditions, prior: Any) -> Prior:
     """Return the new prior over all the parameters."""
+    if not trained.has_density:
+        raise ValueError(
+            "A new prior is weighed against the training prior, but ACE was given none. Train "
+            "with `ACE(prior)`, passing the distribution that the parameters were drawn from."
+        )
     if isinstance(prior, Mapping):
         entries = conditions.by_position(prior).items()
         return trained.with_marginals({i: as_marginal(unwrap(entry)) for i, entry in entries})

@@ -16,6 +16,7 @@ MOST_PARAMETERS = 100
 MOST_VALUES_EACH = 100_000
 MOST_CHANNELS = 1_000
 MOST_VALUES = 200_000_000
+MOST_HELD_OUT = 2000
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,23 @@ class Simulations:
         """Which rows are unusable: all NaN, or with an infinite value."""
         x = self.data.x.flatten(1)
         return x.isnan().all(1) | x.isinf().any(1)
+
+    def split(self, validation_fraction: float | None) -> tuple[Tensor, Tensor]:
+        """Return the usable rows to train on, and those to hold out."""
+        (usable,) = (~self.failed).nonzero().T
+        if validation_fraction is None:
+            validation_fraction = min(0.1, MOST_HELD_OUT / len(usable))
+        elif not 0 < validation_fraction < 1:
+            raise ValueError(f"validation_fraction must lie in (0, 1), not {validation_fraction}.")
+        count = min(max(1, round(validation_fraction * len(usable))), len(usable) - 1)
+        rows = usable[self.lot[usable].argsort(stable=True)]
+        return rows[count:], rows[:count]
+
+    @property
+    def most_points(self) -> int:
+        """The most points that any simulation has."""
+        x = self.data.x
+        return int((~x.isnan().view(*x.shape[:2], -1).all(-1)).sum(1).max())
 
     def report_failures(self, allowed: bool) -> None:
         """Count the unusable rows in one message."""

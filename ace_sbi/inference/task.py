@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from .._random import generator_for
 from ..network import Architecture
@@ -15,7 +16,6 @@ from .kinds import read_kinds
 from .prior import Prior
 from .simulations import Simulations
 
-MOST_HELD_OUT = 2000
 MOST_VALUES_FOR_SCALE = 200_000
 RIVALS = 16
 TOKENS_IN_A_BATCH = 20_000
@@ -23,7 +23,7 @@ MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for l
 
 
 def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Schema:
-    """Declare the variables of successful simulations to the core."""
+    """Declare to the core the variables of the simulations that will be trained on."""
     form, (x, locations) = simulations.format, simulations.data
     layout: Grid | Points
     if form.any_length:
@@ -44,29 +44,26 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
 
 
 class SimulationTask:
-    """Draws masked batches from stored simulations, and holds some out."""
+    """Draws masked batches from some rows of stored simulations, and validates on others."""
 
     def __init__(
-        self, schema: Schema, prior: Prior, simulations: Simulations, validation_fraction: float
+        self,
+        schema: Schema,
+        prior: Prior,
+        simulations: Simulations,
+        training_rows: Tensor,
+        validation_rows: Tensor,
     ) -> None:
         self.schema, self.masking = schema, Masking()
+        self.training_rows, self.validation_rows = training_rows, validation_rows
+        theta, (x, locations) = simulations.theta, simulations.data
+        x = x.masked_fill(x.isinf(), torch.nan)  # Failed runs are never drawn.
+        self.examples = schema.examples(theta, *schema.layout.arrange(x, locations))
         self.architecture = Architecture.suited_to(schema, simulations.format.shape[0])
-        usable = simulations[~simulations.failed]
-        x, locations = schema.layout.arrange(*usable.data)
-        self.examples = schema.examples(usable.theta, x, locations)
         self.settings = _settings(self.examples, self.architecture)
-        self.rivals = None
         if simulations.proposed.any():
-            # Failed runs are rivals too: they were proposed like the rest.
-            z = schema.encode_latents(simulations.theta)
-            self.examples = replace(self.examples, proposed=usable.proposed)
-            self.rivals = z.float(), _log_prior(schema, prior, simulations.theta)
-            self.own_log_prior = self.rivals[1][~simulations.failed]
-
-        count = min(max(1, round(validation_fraction * len(usable))), len(usable) - 1)
-        order = usable.lot.argsort(stable=True)
-        self.validation_rows, self.training_rows = order[:count], order[count:]
-        self.held_out = usable[self.validation_rows[:MOST_HELD_OUT]]
+            self.examples = replace(self.examples, proposed=simulations.proposed)
+            self.log_prior = _log_prior(schema, prior, theta)
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         """Return a training batch."""
@@ -78,21 +75,20 @@ class SimulationTask:
         masking = replace(self.masking, whole=0.7, all_known=0.1, some_known=0, histograms=0)
         return self._pose(self.validation_rows, masking, generator_for(0))
 
-    def _pose(self, rows: torch.Tensor, masking: Masking, generator: torch.Generator) -> Batch:
+    def _pose(self, rows: Tensor, masking: Masking, generator: torch.Generator) -> Batch:
         batch = masking(self.schema, self.examples[rows], generator)
-        if self.rivals is None:
+        if batch.proposed is None or batch.asked is None:
             return batch
-        assert batch.proposed is not None
-        assert batch.asked is not None
-        z, log_prior = self.rivals
-        others = torch.randint(len(z), (len(rows), RIVALS), generator=generator)
-        # Only the likelihood is the same under every proposal.
+        # Failed runs are rivals too, since they were proposed like the rest.
+        others = torch.randint(len(self.examples), (len(rows), RIVALS), generator=generator)
+        rivals = torch.cat([rows[:, None], others], 1)
+        # Of the distributions over data, only the likelihood is the same under every proposal.
         valid = ~batch.proposed | batch.known.all(1)
         return replace(
             batch,
             asked=batch.asked & valid[:, None, None],
-            rivals=torch.cat([batch.latents[:, None], z[others]], 1),
-            rival_log_prior=torch.cat([self.own_log_prior[rows, None], log_prior[others]], 1),
+            rivals=self.examples.latents[rivals],
+            rival_log_prior=self.log_prior[rivals],
         )
 
 
@@ -110,11 +106,12 @@ def _settings(examples: Batch, architecture: Architecture) -> Settings:
     attending = (architecture.summaries or tokens) + examples.latents.shape[1]
     return Settings(
         batch_size=max(32, min(256 if attending <= 16 else 128, TOKENS_IN_A_BATCH // tokens)),
+        weight_decay=min(0.3, max(0.01, 0.015 * (10_000 / count) ** 2)),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
     )
 
 
-def _log_prior(schema: Schema, prior: Prior, theta: torch.Tensor) -> torch.Tensor:
+def _log_prior(schema: Schema, prior: Prior, theta: Tensor) -> Tensor:
     """Return the prior's log density in the network's space."""
     z = schema.encode_latents(theta)
     marginals = sum(latent.log_prior(z[:, i]) for i, latent in enumerate(schema.latents))

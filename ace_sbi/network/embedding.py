@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
 from ..variables import BINS, Batch, Grid, Points, Schema
 
@@ -86,4 +87,4 @@ class DataEmbedding(nn.Module):
         gain, inner, outer = (self.location(waves) + self.places).chunk(3, -1)
         seen = batch.seen[..., None]
         values = self.values(torch.cat([batch.features * seen, ~seen], -1).flatten(2)) * (1 + gain)
-        return values + outer + self.mix((2 * (values + inner)).sin())
+        return values + outer + self.mix(silu(values + inner))

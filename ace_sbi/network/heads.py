@@ -59,7 +59,7 @@ class LatentHead(nn.Module):
         messages = self._message(signals) * present[..., None]
         earlier = messages.new_ones(z.shape[-1], z.shape[-1]).tril(-1)
         hidden = self._hidden(start + earlier @ messages)
-        scores = Mixture(_components_first(self.mixture, hidden)).log_prob(z)
+        scores = Mixture(_components_first(self.mixture, hidden)).log_prob(z).clone()
         for name in self.logits:
             i = int(name)
             scores[..., i] = self._conditional(i, hidden[:, :, i]).log_prob(z[..., i])
@@ -90,7 +90,7 @@ class LatentHead(nn.Module):
         return torch.addcmul(shift, slope, z[..., None])
 
     def _message(self, signal: Tensor) -> Tensor:
-        return self.relay((2 * signal).sin()).add_(signal)
+        return self.relay(silu(signal)).add_(signal)
 
     def _hidden(self, state: Tensor) -> Tensor:
         hidden = silu(state)

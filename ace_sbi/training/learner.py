@@ -13,7 +13,7 @@ AVERAGE_DECAY = 0.99
 
 
 class Learner:
-    """Muon on the matrices and AdamW on the rest, a running average of the weights, and its best."""
+    """Muon on the matrices, AdamW on the rest, a running average of the weights, and its best."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network, self.clip_norm = network, settings.clip_norm
@@ -29,9 +29,7 @@ class Learner:
         rest = [weight for weight in self.weights if all(weight is not m for m in matrices)]
         self.optimizers: tuple[torch.optim.Optimizer, ...] = (
             Muon(matrices, width, settings.weight_decay),
-            torch.optim.AdamW(
-                rest, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
-            ),
+            torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
         )
 
     def descend(self, loss: Tensor, rate: float, step: int) -> None:

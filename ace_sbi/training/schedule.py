@@ -19,7 +19,7 @@ class Settings:
     check_every: int = 100  # Steps between validations.
     min_steps: int = 200
     max_steps: int = 20_000
-    tolerance: float = 0.05  # The gain in nats that is worth half as many steps again.
+    tolerance: float = 0.065  # The gain in nats that is worth half as many steps again.
     patience: int | None = None  # Instead, stop after this many steps without any gain.
 
 

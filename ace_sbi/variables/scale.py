@@ -47,7 +47,7 @@ class Scale:
         bulk = 3 * (even[:, 180] - even[:, 19])
         knots = quantiles(torch.special.ndtr(scores))
         # Outliers must not set the spread, and nearly constant columns need one all the same.
-        spread = torch.ones_like(center)
+        spread = center.abs().where(center != 0, 1.0) / 1000
         for candidate in (knots[:, -1] - knots[:, 0], deviation, deviation.minimum(bulk)):
             spread = candidate.where((candidate > 0) & (knots[:, -1] > knots[:, 0]), spread)
         knots = _squash((knots - center[:, None]) / spread[:, None]).float()
@@ -94,8 +94,9 @@ class Scale:
         """Return each value's cell (..., M, 2): its start in z, and its width."""
         x = self._snap(x)
         start, end = x - self.step / 2, x + self.step / 2
-        for _, low, high in self.atoms:
-            inside = (low <= x) & (x < high)
+        for value, low, high in self.atoms:
+            # A count beyond the largest one simulated is rarer than it, and keeps its own cell.
+            inside = (low <= x) & (x < high) & ((self.step == 0) | (start < value) & (value < end))
             start, end = low.where(inside, start), high.where(inside, end)
         start, end = self.encode(start).clamp(-FAR, FAR), self.encode(end).clamp(-FAR, FAR)
         return torch.stack([start, end - start], -1).float().nan_to_num()
@@ -104,8 +105,15 @@ class Scale:
         """Return what turns a log-probability in z into one in the user's units."""
         standard = (x - self.center) / (3 * self.spread)
         slope = -self.spread.log() - 0.5 * (standard**2).log1p()
-        off_lattice = (self._snap(x) - x).abs() > 0.05 * self.step
-        return slope.where(self.cells(x)[..., 1] == 0, 0.0).masked_fill(off_lattice, -torch.inf)
+        slope = slope.where(self.cells(x)[..., 1] == 0, 0.0)
+        return slope.masked_fill(self.is_impossible(x), -torch.inf)
+
+    def is_impossible(self, x: Tensor) -> Tensor:
+        """Tell which values the column's kind rules out, such as a fraction among counts."""
+        nearest = self._snap(x)
+        for value, low, high in self.atoms:
+            nearest = value.where((low <= x) & (x < high) & (self.step == 0), nearest)
+        return (nearest - x).abs() > (0.05 * self.step).where(self.step > 0, 0.02 * self.spread)
 
     def is_far(self, x: Tensor) -> Tensor:
         """Tell which values lie well outside the range that the scale was fitted to."""

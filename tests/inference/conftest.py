@@ -5,6 +5,7 @@ import torch
 from sbi.utils import BoxUniform
 
 from ace_sbi import ACE
+from tests.tolerance import approx
 
 
 class Shift:
@@ -26,7 +27,7 @@ class Shift:
     @classmethod
     def assert_right(cls, draws, columns=(0, 1)):
         for i in columns:
-            assert draws[:, i].mean() == pytest.approx(cls.x[i], abs=0.03)
+            assert draws[:, i].mean() == approx(cls.x[i], abs=0.03)
             assert 0.08 < draws[:, i].std() < 0.125
 
     @staticmethod

@@ -9,6 +9,7 @@ from scipy import stats
 from torch import distributions as td
 
 from ace_sbi import ACE
+from tests.tolerance import approx
 
 NAN = float("nan")
 
@@ -55,7 +56,7 @@ def test_extreme_units_lose_no_digits(train, shift):
     posterior = train(prior, center + size * theta, x * scale + offset)
     draws = posterior.set_default_x(shift.x.double() * scale + offset).sample(2000)
     shift.assert_right((draws - center) / size)
-    assert (posterior.map() - center)[0] / size == pytest.approx(shift.x, abs=0.05)
+    assert (posterior.map() - center)[0] / size == approx(shift.x, abs=0.05)
     assert posterior.predict(5, [1e9 + 0.3, NAN])[:, 0].tolist() == [1e9 + 0.3] * 5
 
 
@@ -101,7 +102,7 @@ def test_two_modes_of_one_parameter(train):
         4000, 0.5
     )
     assert 0.4 < (draws > 0).float().mean() < 0.6
-    assert draws.abs().median() == pytest.approx(0.7, abs=0.03)
+    assert draws.abs().median() == approx(0.7, abs=0.03)
 
 
 def test_discrete_parameter(train):
@@ -109,13 +110,13 @@ def test_discrete_parameter(train):
     posterior = train(td.Bernoulli(0.5), theta, theta + torch.randn(2000))
     draws = posterior.sample(4000, 1.5)
     assert set(draws.flatten().tolist()) == {0, 1}
-    assert draws.mean() == pytest.approx(0.73, abs=0.05)
+    assert draws.mean() == approx(0.73, abs=0.05)
     masses = posterior.log_prob([0, 1, 0.5], 1.5).exp()
-    assert masses.tolist() == pytest.approx([1 - draws.mean(), draws.mean(), 0], abs=0.03)
+    assert masses.tolist() == approx([1 - draws.mean(), draws.mean(), 0], abs=0.03)
     assert posterior.map(1.5).item() == 1
     odds = masses[1] / masses[0] / 4
     changed = posterior.with_prior({0: td.Bernoulli(0.2)})
-    assert changed.sample(4000, 1.5).mean() == pytest.approx(odds / (1 + odds), abs=0.02)
+    assert changed.sample(4000, 1.5).mean() == approx(odds / (1 + odds), abs=0.02)
 
 
 def test_comparing_models_beside_a_continuous_parameter(train):
@@ -127,9 +128,9 @@ def test_comparing_models_beside_a_continuous_parameter(train):
     means = torch.tensor([[0.0, 0], [0, 1], [0, 2]])
     exact = td.MultivariateNormal(means, covariance).log_prob(torch.tensor([0.2, 1.0])).softmax(0)
     draws = posterior.sample(4000, [0.2, 1.0])
-    assert draws[:, 1].long().bincount() / 4000 == pytest.approx(exact, abs=0.06)
+    assert draws[:, 1].long().bincount() / 4000 == approx(exact, abs=0.06)
     given = posterior.given({"law": 0}).sample(4000, [0.2, 1.0])
-    assert given[:, 0].mean() == pytest.approx(1.2 * 4 / 9, abs=0.06)
+    assert given[:, 0].mean() == approx(1.2 * 4 / 9, abs=0.06)
 
 
 CORRELATED = td.MultivariateNormal(torch.zeros(2), torch.tensor([[1.0, 0.8], [0.8, 1.0]]))
@@ -158,7 +159,7 @@ def test_prior_families_agree_with_weighted_prior_draws(train, prior):
     weights = td.Normal(many, 0.3).log_prob(x).sum(1).softmax(0)
     mean, spread = weights @ many, many.T.cov(aweights=weights).diag().sqrt()
     assert ((draws.mean(0) - mean).abs() < 0.25 * spread).all()
-    assert draws.std(0) == pytest.approx(spread, rel=0.15)
+    assert draws.std(0) == approx(spread, rel=0.15)
 
 
 def test_no_prior_takes_the_simulated_parameters(train, shift):
@@ -180,7 +181,7 @@ def test_wall_inside_the_prior_is_never_crossed(train, shift):
     posterior = train(Ordered(), theta, shift.simulate(theta), epochs=30)
     draws = posterior.sample(2000, [0.0, 0.0])
     assert (draws[:, 0] < draws[:, 1]).all()
-    assert shift.mass(posterior, [0.0, 0.0])[1].sum() == pytest.approx(1, abs=0.04)
+    assert shift.mass(posterior, [0.0, 0.0])[1].sum() == approx(1, abs=0.04)
 
 
 def test_twenty_simulations_train_with_a_warning(train, shift):
@@ -190,19 +191,18 @@ def test_twenty_simulations_train_with_a_warning(train, shift):
 
 
 def test_no_grad_and_double_as_the_default_type(train, shift):
-    theta, x = shift.pairs(300)
-
-    def answers():
-        posterior = train(shift.prior, theta, x, epochs=2).set_default_x(shift.x)
-        changed = posterior.with_prior({0: stats.norm(0.3, 0.1)})
-        calls = posterior.sample(5, seed=0), changed.sample(5, seed=0), posterior.map()
-        return [*calls, posterior.simulate(theta[:5], seed=0), posterior.check().residuals]
-
-    expected = answers()
+    theta, x = shift.pairs()
     torch.set_default_dtype(torch.float64)
     try:
         with torch.no_grad():
-            torch.testing.assert_close(answers(), expected, rtol=1e-2, atol=1e-2)
+            posterior = train(shift.prior, theta, x).set_default_x(shift.x)
+            draws = posterior.sample(2000)
+            shift.assert_right(draws)
+            shift.assert_right(posterior.with_prior({0: stats.norm(0.3, 0.1)}).sample(2000), [1])
+            assert posterior.map()[0] == approx(shift.x, abs=0.04)
+            assert (posterior.simulate(theta) - theta).std() == approx(0.1, rel=0.2)
+            assert posterior.check().p_value > 0.05
+            assert draws.dtype == torch.float32
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -11,6 +11,8 @@ import torch
 from sbi.inference.posteriors import DirectPosterior
 from scipy import stats
 
+from tests.tolerance import approx
+
 NAN = float("nan")
 
 
@@ -46,12 +48,12 @@ def test_batched_calls_agree_with_single_ones(posterior, shift):
 def test_draws_follow_log_prob_which_integrates_to_one(posterior, shift, x):
     grid, mass = shift.mass(posterior, x)
     draws = posterior.sample(20_000, x)
-    assert mass.sum() == pytest.approx(1, abs=0.01)
+    assert mass.sum() == approx(1, abs=0.01)
     assert (draws.abs() < 1).all()
     for corner in draws[:20]:
         corner = (corner * 20).round() / 20
         share = (draws < corner).all(1).float().mean()
-        assert share == pytest.approx(mass[(grid < corner).all(1)].sum(), abs=0.02)
+        assert share == approx(mass[(grid < corner).all(1)].sum(), abs=0.02)
 
 
 def test_log_prob_is_minus_infinity_outside_the_prior(posterior, shift):
@@ -63,8 +65,8 @@ def test_log_prob_is_minus_infinity_outside_the_prior(posterior, shift):
 def test_corner_gives_the_truncated_normal(posterior):
     exact = stats.truncnorm(-19.9, 0.1, 0.99, 0.1)
     draws = posterior.sample(4000, [0.99, -0.99]).abs()
-    assert draws.mean(0) == pytest.approx(exact.mean(), abs=0.02)
-    assert draws.std(0) == pytest.approx(exact.std(), rel=0.25)
+    assert draws.mean(0) == approx(exact.mean(), abs=0.02)
+    assert draws.std(0) == approx(exact.std(), rel=0.25)
 
 
 def test_map_is_the_highest_point(posterior, shift):
@@ -73,7 +75,7 @@ def test_map_is_the_highest_point(posterior, shift):
     assert (
         posterior.log_prob(mode, shift.x) >= posterior.log_prob(grid[mass.argmax()], shift.x) - 1e-4
     )
-    assert mode[0] == pytest.approx(shift.x, abs=0.04)
+    assert mode[0] == approx(shift.x, abs=0.04)
 
 
 def test_missing_entry_leaves_its_parameter_uniform(posterior, shift):
@@ -149,7 +151,7 @@ def test_seeds_repeat_and_leave_the_global_generator_alone(posterior, shift):
 def test_changing_an_observation_in_place_changes_the_posterior(posterior):
     x = torch.tensor([0.3, -0.5], dtype=torch.float64)
     posterior.sample(5, x)
-    assert posterior.sample(1000, x.neg_()).mean(0) == pytest.approx([-0.3, 0.5], abs=0.04)
+    assert posterior.sample(1000, x.neg_()).mean(0) == approx([-0.3, 0.5], abs=0.04)
 
 
 def test_copies_and_threads_draw_alike(posterior, shift):

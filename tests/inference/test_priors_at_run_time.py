@@ -7,6 +7,7 @@ from scipy import stats
 from torch.distributions import Bernoulli, Beta, MultivariateNormal, Normal, Uniform
 
 from ace_sbi import ACE, Histogram
+from tests.tolerance import approx
 
 CORRELATED = MultivariateNormal(
     torch.tensor([0.2, -0.4]), 0.01 * torch.tensor([[1, 0.95], [0.95, 1]])
@@ -26,13 +27,13 @@ def test_new_prior_gives_the_exact_posterior(posterior, shift, prior, log_prior)
     changed = posterior.with_prior(prior)
     grid, mass = shift.mass(changed, shift.x)
     exact = (log_prior(grid) + Normal(shift.x, 0.1).log_prob(grid).sum(1)).softmax(0)
-    assert mass.sum() == pytest.approx(1, abs=0.04)
+    assert mass.sum() == approx(1, abs=0.04)
     assert (mass - exact).abs().sum() / 2 < 0.12
 
     draws = changed.sample(4000, shift.x)
     assert len(draws.unique(dim=0)) > 0.95 * 4000
     assert changed.log_prob(draws, shift.x).isfinite().all()
-    assert draws.mean(0) == pytest.approx(mass @ grid / mass.sum(), abs=0.008)
+    assert draws.mean(0) == approx(mass @ grid / mass.sum(), abs=0.008)
     torch.testing.assert_close(
         draws.T.cov(), grid.T.cov(correction=0, aweights=mass), rtol=0.1, atol=5e-4
     )
@@ -41,7 +42,7 @@ def test_new_prior_gives_the_exact_posterior(posterior, shift, prior, log_prior)
 def test_tokens_alone_move_the_posterior_the_right_way(posterior, shift):
     uncorrected = posterior.with_prior({"a": Normal(0.0, 0.2)}, corrected=False)
     draws = uncorrected.sample(4000, [float("nan"), -0.5])
-    assert draws[:, 0].mean() == pytest.approx(0, abs=0.15)
+    assert draws[:, 0].mean() == approx(0, abs=0.15)
     assert draws[:, 0].std() < 0.4
 
 
@@ -62,8 +63,8 @@ def test_build_posterior_applies_its_prior(posterior, shift):
 
 def test_prior_far_narrower_than_a_bin(posterior, shift):
     draws = posterior.with_prior({0: Normal(0.3, 1e-4)}).sample(4000, shift.x)
-    assert draws[:, 0].mean() == pytest.approx(0.3, abs=1e-5)
-    assert draws[:, 0].std() == pytest.approx(1e-4, rel=0.05)
+    assert draws[:, 0].mean() == approx(0.3, abs=1e-5)
+    assert draws[:, 0].std() == approx(1e-4, rel=0.05)
     shift.assert_right(draws, columns=[1])
 
 
@@ -72,10 +73,10 @@ def test_thin_joint_prior_is_reached_by_tempering(posterior, shift):
     changed = posterior.with_prior(MultivariateNormal(shift.x.double(), covariance))
     draws = changed.sample(1000, shift.x)
     assert len(draws.unique(dim=0)) > 950
-    assert draws[:, 0].std() == pytest.approx(0.1 / 3**0.5, rel=0.15)
-    assert (draws[:, 0] - draws[:, 1]).std() == pytest.approx(2e-9**0.5, rel=0.15)
+    assert draws[:, 0].std() == approx(0.1 / 3**0.5, rel=0.15)
+    assert (draws[:, 0] - draws[:, 1]).std() == approx(2e-9**0.5, rel=0.15)
     entropy = np.log(2 * np.pi * np.e * 0.1 / 3**0.5 * 2e-9**0.5)
-    assert changed.log_prob(draws, shift.x).mean() == pytest.approx(-entropy, abs=0.4)
+    assert changed.log_prob(draws, shift.x).mean() == approx(-entropy, abs=0.4)
 
 
 def test_conflict_with_the_data_is_an_error(posterior, shift):
@@ -118,11 +119,11 @@ def test_fixed_parameter_gives_the_conditional(summed, column):
     fixed = summed.given({column: 0.4})
     draws = fixed.sample(4000, [0.1])
     assert (draws[:, column] == 0.4).all()
-    assert draws[:, 1 - column].mean() == pytest.approx(-0.3, abs=0.03)
-    assert draws[:, 1 - column].std() == pytest.approx(0.1, rel=0.2)
+    assert draws[:, 1 - column].mean() == approx(-0.3, abs=0.03)
+    assert draws[:, 1 - column].std() == approx(0.1, rel=0.2)
     line = torch.full((1000, 2), 99.0)  # The fixed column is ignored.
     line[:, 1 - column] = torch.linspace(-0.999, 0.999, 1000)
-    assert fixed.log_prob(line, [0.1]).exp().sum() * 0.002 == pytest.approx(1, abs=0.03)
+    assert fixed.log_prob(line, [0.1]).exp().sum() * 0.002 == approx(1, abs=0.03)
     assert fixed.map([0.1])[0, column] == 0.4
 
 
@@ -131,14 +132,14 @@ def test_fixed_parameter_and_new_prior_combine_in_either_order(summed):
     one, other = summed.given(values).with_prior(prior), summed.with_prior(prior).given(values)
     draws = one.sample(4000, [0.1], seed=0)
     assert torch.equal(draws, other.sample(4000, [0.1], seed=0))
-    assert draws[:, 0].mean() == pytest.approx(-0.25, abs=0.02)
-    assert draws[:, 0].std() == pytest.approx(0.1 / 2**0.5, rel=0.15)
+    assert draws[:, 0].mean() == approx(-0.25, abs=0.02)
+    assert draws[:, 0].std() == approx(0.1 / 2**0.5, rel=0.15)
 
 
 def test_all_parameters_can_be_fixed(summed):
     fixed = summed.given({"a": 0.25, "b": -0.5})
     assert fixed.sample(3, [-0.2]).tolist() == [[0.25, -0.5]] * 3
-    assert fixed.predict(2000, [float("nan")]).mean() == pytest.approx(-0.25, abs=0.04)
+    assert fixed.predict(2000, [float("nan")]).mean() == approx(-0.25, abs=0.04)
 
 
 def test_fixed_value_must_be_possible(summed):

@@ -19,6 +19,7 @@ from sbi.utils import RestrictedPrior, get_density_thresholder
 from torch.distributions import MultivariateNormal
 
 from ace_sbi.simulators import OUP
+from tests.tolerance import approx
 
 NEW = MultivariateNormal(torch.tensor([0.2, -0.3]), 0.03 * torch.tensor([[1, 0.9], [0.9, 1]]))
 
@@ -29,8 +30,8 @@ class Case(NamedTuple):
     exact: MultivariateNormal
 
     def assert_right(self, draws):
-        assert draws.mean(0) == pytest.approx(self.exact.mean, abs=0.03)
-        assert draws.std(0) == pytest.approx(self.exact.stddev, rel=0.25)
+        assert draws.mean(0) == approx(self.exact.mean, abs=0.03)
+        assert draws.std(0) == approx(self.exact.stddev, rel=0.25)
 
 
 @pytest.fixture(params=["training prior", "new prior"])
@@ -52,7 +53,7 @@ def test_sbc_and_tarp_pass(case, shift):
         theta, x, case.posterior, num_posterior_samples=300, show_progress_bar=False
     )
     assert (coverage - levels).abs().max() < 0.1
-    assert check_tarp(coverage, levels)[1] > 0.05
+    assert check_tarp(coverage, levels, len(theta))[1] > 0.05
 
 
 def test_lc2st_tells_our_posterior_from_a_shifted_one(case, shift):
@@ -81,12 +82,10 @@ def test_plots_and_conditional_correlation(case):
     _, conditional = conditional_pairplot(case.posterior, condition, limits)
     for axes in (marginal, conditional):
         places, heights = axes[0, 0].lines[0].get_data()
-        assert places[heights.argmax()] == pytest.approx(case.exact.mean[0], abs=0.05)
+        assert places[heights.argmax()] == approx(case.exact.mean[0], abs=0.05)
     plt.close("all")
     exact = case.exact.covariance_matrix[0, 1] / case.exact.stddev.prod()
-    assert conditional_corrcoeff(case.posterior, limits, condition)[0, 1] == pytest.approx(
-        exact, abs=0.12
-    )
+    assert conditional_corrcoeff(case.posterior, limits, condition)[0, 1] == approx(exact, abs=0.12)
 
 
 def test_ensemble(case, shift):
@@ -108,7 +107,7 @@ def test_potential_with_mcmc_and_importance_sampling(case, shift):
 def test_simulate_for_sbi_draws_from_the_posterior(case, shift):
     theta, x = simulate_for_sbi(shift.simulate, case.posterior, 1000, show_progress_bar=False)
     case.assert_right(theta)
-    assert (x - theta).std() == pytest.approx(0.1, rel=0.1)
+    assert (x - theta).std() == approx(0.1, rel=0.1)
 
 
 def test_our_simulators_run_in_simulate_for_sbi():
@@ -121,7 +120,7 @@ def test_active_subspace_finds_the_precision(case):
     values, _ = subspace.find_directions(
         posterior_log_prob_as_property=True, norm_gradients_to_prior=False
     )
-    assert values == pytest.approx(torch.linalg.eigvalsh(case.exact.precision_matrix), rel=0.4)
+    assert values == approx(torch.linalg.eigvalsh(case.exact.precision_matrix), rel=0.4)
 
 
 def test_restricted_prior_covers_the_posterior(case, shift):

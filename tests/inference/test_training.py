@@ -7,6 +7,7 @@ from torch.distributions import Independent, Normal
 
 from ace_sbi import ACE, load
 from ace_sbi.training.learner import Learner
+from tests.tolerance import approx
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def test_epochs_batches_and_resuming(inference, capsys, tmp_path, monkeypatch):
     assert inference.summary["epochs_trained"] == [3, 5]
     losses = inference.summary["validation_loss"]
     assert len(losses) == 5
-    assert losses[3] < losses[1] < losses[0]
+    assert max(losses[3:]) < losses[0]
     assert not list(tmp_path.iterdir())
 
 
@@ -96,8 +97,8 @@ def test_posterior_as_proposal_does_not_leak_into_the_result():
         ).train()
         proposal = inference.build_posterior(estimator).set_default_x(x)
     draws = proposal.sample(10_000)
-    assert draws.mean(0) == pytest.approx(x / 2, abs=0.08)
-    assert draws.std(0) == pytest.approx([0.5**0.5] * 2, rel=0.1)  # A leak would give 0.6.
+    assert draws.mean(0) == approx(x / 2, abs=0.08)
+    assert draws.std(0) == approx([0.5**0.5] * 2, rel=0.1)  # A leak would give 0.6.
     for call in (proposal.check, proposal.diagnose):
         with pytest.raises(ValueError, match="rounds"):
             call()

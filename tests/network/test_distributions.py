@@ -6,6 +6,7 @@ from scipy import stats
 from torch import distributions as td
 
 from ace_sbi.network import Classes, Mixture
+from tests.tolerance import approx
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -17,7 +18,7 @@ def test_mixture_scores_and_draws_as_torchs_does(seed):
     draws = ours.draw(torch.Size([20_000]), generator)
     torch.testing.assert_close(ours.log_prob(draws), theirs.log_prob(draws).float())
     assert stats.kstest(draws, lambda x: theirs.cdf(torch.tensor(x)).numpy()).pvalue > 0.01
-    assert [ours.mean.item(), ours.variance.item()] == pytest.approx(
+    assert [ours.mean.item(), ours.variance.item()] == approx(
         [theirs.mean, theirs.variance], rel=1e-4
     )
     for width in (1e-6, 1e-2, 0.3, 60.0):
@@ -31,14 +32,14 @@ def test_far_tails_keep_their_scores_and_gradients():
     parameters = torch.zeros(3, 2, requires_grad=True)
     normal, start = Mixture(parameters), torch.tensor([20.0, -21.0])
     scores = normal.log_cell(start, torch.ones(2))
-    assert scores.tolist() == pytest.approx([stats.norm.logsf(20)] * 2)
+    assert scores.tolist() == approx([stats.norm.logsf(20)] * 2)
     assert torch.autograd.grad(scores.sum(), parameters)[0].isfinite().all()
-    assert normal.normal_score(start, torch.ones(2)).tolist() == pytest.approx([20, -20], rel=1e-4)
+    assert normal.normal_score(start, torch.ones(2)).tolist() == approx([20, -20], rel=1e-4)
 
 
 def test_classes_are_drawn_by_their_masses():
     masses = torch.tensor([0.1, 0.0, 0.6, 0.3])
     classes = Classes(masses.log()[:, None])
     draws = classes.draw(torch.Size([20_000]), torch.Generator().manual_seed(0))
-    assert draws.long().bincount() / 20_000 == pytest.approx(masses, abs=0.01)
-    assert classes.log_prob(torch.arange(4.0)).exp() == pytest.approx(masses)
+    assert draws.long().bincount() / 20_000 == approx(masses, abs=0.01)
+    assert classes.log_prob(torch.arange(4.0)).exp() == approx(masses)
