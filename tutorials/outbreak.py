@@ -9,7 +9,7 @@ from ace_sbi import ACE, ACEPosterior
 from ace_sbi.plots import plot_fit
 from ace_sbi.simulators import ExtendedSIR, school_outbreak
 
-SIMULATIONS = 200_000
+SIMULATIONS = 100_000
 FIGURE = Path("outbreak.png")
 
 

@@ -90,7 +90,6 @@ def _links(network: Network, missing: Tensor, locations: Tensor | None) -> Tenso
         order = torch.from_numpy(np.lexsort(locations.movedim(-1, 0).flip(0).numpy()))
     number = torch.empty_like(order).scatter_(1, order, points.gather(1, order).cumsum(1))
     stride = (number & -number).clamp_min(1)  # Numbers 8, then 4 and 12, then 2, 6, 10, ...
-    rounds = max(1, MOST_ROUNDS // channels)
-    rounds = torch.where(points.sum(1, keepdim=True) > LONG, 1, rounds)
+    rounds = torch.where(points.sum(1, keepdim=True) > LONG, 1, max(1, MOST_ROUNDS // channels))
     link = -stride * MOST_ROUNDS + number // (2 * stride) % rounds
     return (link[..., None] * channels + channel).view(missing.shape)

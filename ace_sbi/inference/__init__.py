@@ -1,8 +1,7 @@
 """Simulation-based inference: a user's priors and arrays to the engine, and back as sbi objects."""
 
 from .ace import ACE
-from .check import Check
-from .diagnosis import Diagnosis
+from .diagnostics import Check, Diagnosis
 from .posterior import ACEPosterior
 from .to_arviz import to_inference_data
 

@@ -18,7 +18,7 @@ from .estimator import ACEEstimator, Training
 from .kinds import check_kind_names
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
-from .prior import Prior
+from .priors import Prior
 from .simulations import MOST_HELD_OUT, Simulations
 from .task import SimulationTask, declare
 

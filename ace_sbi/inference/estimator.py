@@ -13,8 +13,7 @@ from .._random import draw_seed, generator_for
 from ..engine import Belief, Conditions, Draws, Engine
 from ..network import Network
 from .data_format import DataFormat, Observations
-from .prior import Prior
-from .prior_change import change_prior
+from .priors import Prior, change_prior
 from .trials import pool_trials
 from .unfamiliar import warn_if_unfamiliar
 
@@ -75,9 +74,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         for earlier, belief in self._last:
             if all(map(_same, earlier, observations)):
                 return belief
-        observations = Observations(
-            *(None if part is None else part.clone() for part in observations)
-        )
+        observations = observations.rows(torch.arange(len(observations.x)))  # A private copy.
         x, locations = self.net.schema.layout.arrange(*observations)
         warn_if_unfamiliar(self.net.schema, x, locations, self.origin.most_points)
         conditions, prior, most = self.conditions, self.origin.prior, self.origin.most_points

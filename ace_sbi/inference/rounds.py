@@ -8,7 +8,7 @@ import torch
 from sbi.utils import RestrictedPrior
 from torch import Tensor
 
-from .prior import Prior
+from .priors import Prior
 from .simulations import Simulations
 
 KEPT_FROM_PRIOR = 0.1

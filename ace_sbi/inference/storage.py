@@ -10,8 +10,7 @@ from torch import Tensor
 from .. import engine
 from .data_format import DataFormat, Observations
 from .estimator import ACEEstimator, Training
-from .prior import Prior
-from .prior_change import change_prior
+from .priors import Prior, change_prior
 
 
 def pack(
@@ -54,7 +53,9 @@ def unpack(
 ) -> tuple[ACEEstimator, Observations | None]:
     """Undo `pack`. `prior` is the custom prior that could not be stored, if there was one."""
     for_training, for_new = (None, prior) if description["new_prior_is_custom"] else (prior, None)
-    form = {k: tuple(v) if isinstance(v, list) else v for k, v in description["format"].items()}
+    form: Any = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in description["format"].items()
+    }
 
     def data(name: str) -> Observations:
         return Observations(tensors[f"{name}.x"], tensors.get(f"{name}.locations"))

@@ -13,7 +13,7 @@ from ..network.architecture import MOST_PATCHES
 from ..training import Masking, Settings
 from ..variables import Batch, Grid, Latent, Points, Scale, Schema
 from .kinds import read_kinds
-from .prior import Prior
+from .priors import Prior
 from .simulations import Simulations
 
 MOST_VALUES_FOR_SCALE = 200_000
@@ -102,12 +102,16 @@ def _patch(length: int, channels: int) -> int:
 
 
 def _settings(examples: Batch, architecture: Architecture) -> Settings:
-    count, tokens, _ = examples.seen.shape
-    attending = (architecture.summaries or tokens) + examples.latents.shape[1]
+    (count, tokens, _), latents = examples.seen.shape, examples.latents.shape[1]
+    attending = (architecture.summaries or tokens) + latents
+    batch_size = 64 if latents > 16 else 128 if attending > 16 else 256
     return Settings(
-        batch_size=max(32, min(256 if attending <= 16 else 128, TOKENS_IN_A_BATCH // tokens)),
+        batch_size=max(32, min(batch_size, TOKENS_IN_A_BATCH // tokens)),
         weight_decay=min(0.3, max(0.01, 0.015 * (10_000 / count) ** 2)),
+        # With many parameters, the loss lies flat until each has found its part of the data.
+        min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
+        tolerance=Settings.tolerance * max(1, latents / 4),
     )
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from .._random import generator_for
 from ..engine import Belief, Conditions
 from ..network import Network
-from .prior import Prior
+from .priors import Prior
 
 SAFE_GROUPS, MOST_GROUPS = 10, 100
 

@@ -66,7 +66,7 @@ class Mixture(Distribution):
         above = self._mix(log_ndtr((self.loc - start) / scale)).double().exp()
         return ndtri(below.minimum(above).clamp(1e-300, 0.5)) * (above - below).sign()
 
-    def draw(self, shape: torch.Size, generator: torch.Generator | None) -> Tensor:
+    def draw(self, shape: torch.Size, generator: torch.Generator) -> Tensor:
         """Draw values of a shape to which the batch shape broadcasts."""
         component = _pick(self.logits, shape, generator)[None]
         loc = self.loc.expand(-1, *shape).gather(0, component)[0]
@@ -94,12 +94,12 @@ class Classes(Distribution):
         index = value.long().expand(1, *shape)
         return self.logits.log_softmax(0).expand(-1, *shape).gather(0, index)[0]
 
-    def draw(self, shape: torch.Size, generator: torch.Generator | None) -> Tensor:
+    def draw(self, shape: torch.Size, generator: torch.Generator) -> Tensor:
         """Draw class indices of a shape to which the batch shape broadcasts."""
         return _pick(self.logits, shape, generator).float()
 
 
-def _pick(logits: Tensor, shape: torch.Size, generator: torch.Generator | None) -> Tensor:
+def _pick(logits: Tensor, shape: torch.Size, generator: torch.Generator) -> Tensor:
     """Invert the CDF over the first axis. A matrix product is the fastest running sum."""
     count = len(logits)
     below = logits.new_ones(count - 1, count).tril_() @ logits.softmax(0).flatten(1)

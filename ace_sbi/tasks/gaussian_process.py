@@ -44,5 +44,5 @@ def gaussian_process_task(points: int = 40) -> Task:
         generate,
         Points(bounds=((-1.0, 1.0),)),
         masking=Masking(whole=0.02, some_known=0.15),
-        settings=Settings(steps=8000, batch_size=64, check_every=500),
+        settings=Settings(steps=5000, batch_size=64, check_every=500),
     )

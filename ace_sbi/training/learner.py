@@ -18,7 +18,8 @@ class Learner:
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network, self.clip_norm = network, settings.clip_norm
         self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
-        self.weights, self.averages = list(network.parameters()), list(self.average.parameters())
+        self.weights: list[Tensor] = list(network.parameters())
+        self.averages: list[Tensor] = list(self.average.parameters())
         width = network.architecture.width
         matrices = [
             module.weight

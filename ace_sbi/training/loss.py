@@ -1,11 +1,13 @@
 """The one loss: the negative log-probability of whatever a batch hides."""
 
+import torch
 from torch import Tensor
 
 from ..network import Mixture, Network
 from ..variables import Batch
 
 WORST_DATA_LOSS = 50.0  # An outlier beyond this teaches nothing, and would swamp the gradient.
+LIKELIHOOD_WEIGHT = 3  # Problems with all latents known are few, and `simulate` rests on them.
 
 
 def loss(network: Network, batch: Batch) -> Tensor:
@@ -15,7 +17,8 @@ def loss(network: Network, batch: Batch) -> Tensor:
     scores = (network.latent_head(output.latents, candidates) * ~batch.known[:, None]).sum(-1)
     total = -scores[:, 0] if batch.rivals is None else _contrast(scores, batch)
     if output.data is not None:
-        total = total + batch.latents.shape[1] * _data_loss(output.data, batch)
+        weight = batch.latents.shape[1] * torch.where(batch.known.all(1), LIKELIHOOD_WEIGHT, 1)
+        total = total + weight * _data_loss(output.data, batch)
     return total
 
 

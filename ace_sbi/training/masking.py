@@ -54,7 +54,7 @@ class Masking:
         layout, points = schema.layout, tokens * values // schema.layout.channels
         style, grain, level, start = uniform(generator, 4, size, 1, 1)
         # Data are drawn given the latents, starting from none. Latents are inferred from many.
-        share = torch.where(all_known, 1.15 * level, 1.02 * level**1.3)
+        share = torch.where(all_known, 1.4 * level, 1.02 * level**1.3)
         if isinstance(layout, Points) and layout.independent:
             # One, ten and a hundred trials are equally different questions.
             share = share.where(start < 0.5, 1 - points**-level)

@@ -7,10 +7,10 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from .._arrays import as_array
-from .._random import uniform
-from .data_format import Observations
-from .estimator import ACEEstimator
+from ..._arrays import as_array
+from ..._random import uniform
+from ..data_format import Observations
+from ..estimator import ACEEstimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +52,7 @@ class Diagnosis:
 
     def plot(self) -> "Figure":
         """Draw ranks, coverage and recovery, with a row for each parameter."""
-        from ..plots import plot_calibration
+        from ...plots import plot_calibration
 
         return plot_calibration(self.names, self.ranks, self.truth, self.estimate, self.spread)
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from .._arrays import as_array
-from ..variables.marginals import Marginal, as_marginal
-from .prior_adapter import PriorAdapter, suits_sbi
-from .prior_checks import check_draws, check_support
-from .prior_parts import Empirical, Part, Single, parts_of, unwrap
-from .prior_storage import parts_from_json, parts_to_json, storable
+from ..._arrays import as_array
+from ...variables.marginals import Marginal, as_marginal
+from .adapter import PriorAdapter, suits_sbi
+from .checks import check_draws, check_support
+from .parts import Empirical, Part, Single, parts_of, unwrap
+from .storage import parts_from_json, parts_to_json, storable
 
 
 class Prior:

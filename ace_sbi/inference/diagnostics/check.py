@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..engine import Engine
-from .data_format import DataFormat, Observations
+from ...engine import Engine
+from ..data_format import DataFormat, Observations
 
 FOLDS = 7
 LEVEL = 0.05
@@ -45,8 +45,7 @@ class Check:
             text = f"There are too few simulations to tell whether x is ordinary ({among})."
         else:
             text = f"x is like the simulations ({among})."
-        scores = self.residuals[self.unusual]
-        scores = scores[scores.abs().argsort(descending=True, stable=True)].tolist()
+        scores = sorted(self.residuals[self.unusual].tolist(), key=abs, reverse=True)
         entries = list(map(_describe, self.labels[:8], scores))
         more = f", and {len(scores) - 8} more" * (len(scores) > 8)
         if entries:

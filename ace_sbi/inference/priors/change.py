@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..engine import Conditions
-from ..variables import as_marginal
+from ...engine import Conditions
+from ...variables import as_marginal
+from .parts import unwrap
 from .prior import Prior
-from .prior_parts import unwrap
 
 
 @dataclass(frozen=True)

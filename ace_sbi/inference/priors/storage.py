@@ -10,10 +10,10 @@ from scipy import stats
 from torch import Tensor
 from torch import distributions as td
 
-from .._arrays import as_array
-from ..variables.marginals import Marginal, marginal_from_json
-from ..variables.marginals.foreign import Foreign
-from .prior_parts import Custom, Empirical, Gaussian, Part, Single
+from ..._arrays import as_array
+from ...variables.marginals import Marginal, marginal_from_json
+from ...variables.marginals.foreign import Foreign
+from .parts import Custom, Empirical, Gaussian, Part, Single
 
 # The classes from which standard joint priors are built, with the attributes that rebuild each.
 _RECIPES: dict[type, str] = {
