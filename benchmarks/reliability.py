@@ -98,11 +98,16 @@ def moons_in_rounds(report: Report) -> None:
     amortized, scores = in_rounds(box(2), two_moons, data["observation"][0], 1, 3000), []
     for x, reference in zip(data["observation"][:3], data["reference_samples"], strict=False):
         posteriors = amortized, in_rounds(box(2), two_moons, x, 3, 1000)
-        draws = (posterior.sample(2000, x) for posterior in posteriors)
-        scores.append([c2st(reference[:2000], part, classifier="mlp") for part in draws])
-    one, three = torch.tensor(scores).mean(0).tolist()
+        row = [c2st(reference[:2000], p.sample(2000, x), classifier="mlp") for p in posteriors]
+        scores.append(row + [posterior.log_prob(reference, x).mean() for posterior in posteriors])
+    one, three, density_one, density_three = torch.tensor(scores).mean(0).tolist()
     report.add("C2ST, one round of 3,000", one)
     report.add("C2ST, three rounds of 1,000", three, at_most=one)
+    # The difference of these two is that of the KL divergences from the reference.
+    report.add("log-probability of reference draws, one round", density_one)
+    report.add(
+        "log-probability of reference draws, three rounds", density_three, at_least=density_one
+    )
 
 
 def gaussian_in_rounds(report: Report) -> None:

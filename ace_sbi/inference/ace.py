@@ -62,6 +62,7 @@ class ACE:
         self._simulations: Simulations | None = None
         self._estimator: ACEEstimator | None = None
         self._double, self._truncated, self._trained_on = False, True, 0
+        self._best_step = 0
         self._mismatch: ValueError | None = None
         self.summary: dict[str, list[Any]] = {key: [] for key in _SUMMARY}
 
@@ -171,7 +172,9 @@ class ACE:
         training, validation = simulations.split(validation_fraction)
         start = None if retrain_from_scratch else self._earlier_network(simulations)
         schema = start.schema if start else declare(self._prior, simulations[training], self._kinds)
-        task = SimulationTask(schema, self._prior, simulations, training, validation)
+        task = SimulationTask(
+            schema, self._prior, simulations, training, validation, self._best_step
+        )
         done = self.summary["epochs_trained"][-1] if resume_training else 0
         settings, epoch = options.apply(task.settings, len(training), done)
         network, history = fit(
@@ -194,7 +197,7 @@ class ACE:
             theta=held_out.theta,
             data=held_out.data,
         )
-        self._estimator = ACEEstimator(network, origin)
+        self._estimator, self._best_step = ACEEstimator(network, origin), history.best_step
         self._trained_on = self._trained_on if start else len(simulations)
         self._summarize(history, done + -(-history.step // epoch), show_train_summary)
         return self._estimator

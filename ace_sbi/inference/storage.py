@@ -53,16 +53,15 @@ def unpack(
 ) -> tuple[ACEEstimator, Observations | None]:
     """Undo `pack`. `prior` is the custom prior that could not be stored, if there was one."""
     for_training, for_new = (None, prior) if description["new_prior_is_custom"] else (prior, None)
-    form: Any = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in description["format"].items()
-    }
+    form = description["format"]
+    tuples = {key: form[key] and tuple(form[key]) for key in ("shape", "columns")}
 
     def data(name: str) -> Observations:
         return Observations(tensors[f"{name}.x"], tensors.get(f"{name}.locations"))
 
     origin = Training(
         prior=Prior.from_json(description["training_prior"], for_training),
-        format=DataFormat(**form),
+        format=DataFormat(**form | tuples),
         theta=tensors["held_out.theta"],
         data=data("held_out"),
         **description["training"],

@@ -17,7 +17,6 @@ from .priors import Prior
 from .simulations import Simulations
 
 MOST_VALUES_FOR_SCALE = 200_000
-RIVALS = 16
 TOKENS_IN_A_BATCH = 20_000
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
 
@@ -44,7 +43,10 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
 
 
 class SimulationTask:
-    """Draws masked batches from some rows of stored simulations, and validates on others."""
+    """Draws masked batches from some rows of stored simulations, and validates on others.
+
+    `earlier_steps` is how long the last training took to reach its best, or 0.
+    """
 
     def __init__(
         self,
@@ -53,6 +55,7 @@ class SimulationTask:
         simulations: Simulations,
         training_rows: Tensor,
         validation_rows: Tensor,
+        earlier_steps: int,
     ) -> None:
         self.schema, self.masking = schema, Masking()
         self.training_rows, self.validation_rows = training_rows, validation_rows
@@ -64,6 +67,8 @@ class SimulationTask:
         if simulations.proposed.any():
             self.examples = replace(self.examples, proposed=simulations.proposed)
             self.log_prior = _log_prior(schema, prior, theta)
+            self.masking = Masking(whole=0.7)  # Rounds are about one whole observation.
+            self.settings = _for_rounds(self.settings, earlier_steps)
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         """Return a training batch."""
@@ -80,7 +85,8 @@ class SimulationTask:
         if batch.proposed is None or batch.asked is None:
             return batch
         # Failed runs are rivals too, since they were proposed like the rest.
-        others = torch.randint(len(self.examples), (len(rows), RIVALS), generator=generator)
+        count = 32 if len(self.schema.latents) <= 4 else 16
+        others = torch.randint(len(self.examples), (len(rows), count), generator=generator)
         rivals = torch.cat([rows[:, None], others], 1)
         # Of the distributions over data, only the likelihood is the same under every proposal.
         valid = ~batch.proposed | batch.known.all(1)
@@ -107,11 +113,20 @@ def _settings(examples: Batch, architecture: Architecture) -> Settings:
     batch_size = 64 if latents > 16 else 128 if attending > 16 else 256
     return Settings(
         batch_size=max(32, min(batch_size, TOKENS_IN_A_BATCH // tokens)),
-        weight_decay=min(0.3, max(0.01, 0.015 * (10_000 / count) ** 2)),
         # With many parameters, the loss lies flat until each has found its part of the data.
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
         tolerance=Settings.tolerance * max(1, latents / 4),
+    )
+
+
+def _for_rounds(settings: Settings, earlier_steps: int) -> Settings:
+    """A round's gains are small and come late, so the last training's length is its guide."""
+    return replace(
+        settings,
+        batch_size=min(128, settings.batch_size),
+        learning_rate=5e-3,
+        min_steps=max(settings.min_steps, min(1000, round(0.4 * earlier_steps))),
     )
 
 

@@ -64,7 +64,8 @@ def fit(
             for step in steps:
                 batch = task.batch(settings.batch_size, generator_for(seed, step)).to(device)
                 mean = loss(learner.network, batch).mean()
-                learner.descend(mean, settings.learning_rate * history.rate(step), step)
+                rate = settings.learning_rate * history.rate(step)
+                learner.descend(mean, rate, history.weight_decay(settings), step)
                 total += mean.detach()
                 bar.update()
             score = _validate(learner.average, validation)

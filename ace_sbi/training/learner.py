@@ -29,17 +29,18 @@ class Learner:
         ]
         rest = [weight for weight in self.weights if all(weight is not m for m in matrices)]
         self.optimizers: tuple[torch.optim.Optimizer, ...] = (
-            Muon(matrices, width, settings.weight_decay),
+            Muon(matrices, width),
             torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
         )
 
-    def descend(self, loss: Tensor, rate: float, step: int) -> None:
+    def descend(self, loss: Tensor, rate: float, weight_decay: float, step: int) -> None:
         """Take one step down a loss."""
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         for weight, gradient in zip(self.weights, gradients, strict=True):
             weight.grad = gradient.contiguous()
         if self.clip_norm is not None:
             torch.nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=True)
+        self.optimizers[0].param_groups[0]["weight_decay"] = weight_decay
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()

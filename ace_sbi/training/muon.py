@@ -16,8 +16,8 @@ class Muon(torch.optim.Optimizer):
     the rest of a step. Here all the squares go through one batch of float32 products.
     """
 
-    def __init__(self, matrices: Sequence[Tensor], width: int, weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, matrices: Sequence[Tensor], width: int) -> None:
+        super().__init__(matrices, {"lr": 0.0, "weight_decay": 0.0})
         self.width = width
 
     @staticmethod

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 WARM_UP = 50
 COOL_SHARE = 0.75  # A posterior sharpens only as the rate falls, so most steps are spent on that.
-STALE = 400  # Steps with no gain after which the network is only learning its examples by heart.
+AMPLE_STEPS, MOST_DECAY = 5000, 0.3
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,17 @@ class History:
         """Return the share of the peak learning rate: up, level, then down to 0 at the end."""
         return min((step + 1) / WARM_UP, 1.0, (self.end - step) / (COOL_SHARE * self.end))
 
+    def weight_decay(self, settings: Settings) -> float:
+        """Return the weight decay, which is stronger as long as the run may be a short one.
+
+        When gains run out early, the examples limit the accuracy and overfitting is the danger.
+        When they last, the posterior is sharp, and decay would blur it.
+        """
+        if settings.steps is not None:
+            return settings.weight_decay
+        shortest = min(self.end, max(self.step, settings.min_steps) / (1 - COOL_SHARE))
+        return min(MOST_DECAY, settings.weight_decay * max(1, AMPLE_STEPS / shortest) ** 2)
+
     def record(self, step: int, training: float, validation: float, settings: Settings) -> None:
         """Add a validation, and bring the end forward if the gains have run out."""
         self.steps.append(step)
@@ -53,11 +64,10 @@ class History:
         self.validation_loss.append(validation)
         if settings.steps is not None:
             return
-        if step - self.best_step >= (settings.patience or max(STALE, 0.4 * self.end)):
-            self.end = step
-        elif settings.patience or step < settings.min_steps:
-            return
-        elif self._recent_gain() < settings.tolerance:
+        if settings.patience is not None:
+            if step - self.best_step >= settings.patience:
+                self.end = step
+        elif step >= settings.min_steps and self._recent_gain() < settings.tolerance:
             self.end = min(self.end, round(step / (1 - COOL_SHARE)))
 
     def _recent_gain(self) -> float:

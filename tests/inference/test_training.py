@@ -69,11 +69,11 @@ def test_interrupted_training_goes_on_to_the_same_result(shift, tmp_path, monkey
 
     descend, steps = Learner.descend, []
 
-    def interrupt_once(self, loss, rate, step):
+    def interrupt_once(self, loss, rate, decay, step):
         steps.append(step)
         if len(steps) == 8:
             raise KeyboardInterrupt
-        descend(self, loss, rate, step)
+        descend(self, loss, rate, decay, step)
 
     unbroken, path = run(None, 1), tmp_path / "run.safetensors"
     monkeypatch.setattr(Learner, "descend", interrupt_once)

@@ -25,7 +25,7 @@ def test_muon_steps_along_the_gradient_with_even_singular_values(shape):
     torch.manual_seed(0)
     weight = torch.zeros(shape, requires_grad=True)
     weight.grad = torch.randn(shape) + 3 * torch.eye(8).repeat(shape[0] // 8, shape[1] // 8)
-    optimizer = Muon([weight], width=8, weight_decay=0)
+    optimizer = Muon([weight], width=8)
     optimizer.param_groups[0]["lr"] = 1 / (0.2 * 8**0.5)
     optimizer.step()
     left, _, right = torch.linalg.svd(weight.grad[:8, :8])
