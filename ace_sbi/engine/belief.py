@@ -47,15 +47,7 @@ class Belief:
         self._network, self._conditions = network, conditions
         self._x, self._locations, self._shape = x, locations, shape
         self._log_evidence: Tensor | None = None
-        readings = []
-        for rows in parts(network, x):
-            plain = network.schema.context(x[rows], rows_of(locations, rows))
-            told = conditions.tell(plain)
-            batches = (plain, told) if conditions.needs_weights else (told,)
-            readings.append(
-                torch.stack([network(b.to(network.device)).latents for b in batches], 1)
-            )
-        self._tokens = torch.cat(readings)  # (B, 1 or 2, L, width)
+        self._tokens = torch.cat([self._read(rows) for rows in parts(network, x)])
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -72,7 +64,7 @@ class Belief:
         values = torch.empty(count, len(self), self._tokens.shape[2], dtype=dtype)
         effective = torch.zeros(len(self), dtype=torch.float64)
         evidence = {}
-        with torch.no_grad():
+        with torch.inference_mode():
             for rows, draws, size in self._blocks(count, conditions.needs_weights):
                 if conditions.needs_weights:
                     z, evidence[rows.start], worth = self._reweight(rows.start, size, generator)
@@ -133,6 +125,14 @@ class Belief:
             scores[rows][asked[rows]] = conditional.normal_score(*cells.T).double()
         impossible = asked & schema.by_column(schema.scale.is_impossible, truth)
         return scores.masked_fill(impossible, torch.inf).view(self._shape)
+
+    @torch.inference_mode()
+    def _read(self, rows: slice) -> Tensor:
+        """Return the latents' tokens (b, 1 or 2, L, width): with weights, the plain ones first."""
+        network, conditions = self._network, self._conditions
+        plain = network.schema.context(self._x[rows], rows_of(self._locations, rows))
+        batches = [plain] * conditions.needs_weights + [conditions.tell(plain)]
+        return torch.stack([network(batch.to(network.device)).latents for batch in batches], 1)
 
     def _like_x(self, truth: Any) -> Tensor:
         truth = as_array(truth, "truth").detach()

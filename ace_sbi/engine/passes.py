@@ -9,6 +9,7 @@ from ..network import Mixture, Network
 from ..variables import Batch, Points
 
 TOKENS_AT_ONCE = 2**14
+MOST_POINTS = 4096  # For a network whose points all attend to one another.
 
 
 def parts(network: Network, x: Tensor) -> Iterator[slice]:
@@ -16,6 +17,11 @@ def parts(network: Network, x: Tensor) -> Iterator[slice]:
     schema = network.schema
     tokens = x[:1].numel() // schema.layout.token_size + len(schema.latents)
     if isinstance(schema.layout, Points) and network.pool is None:
+        if x.shape[1] > MOST_POINTS:
+            raise ValueError(
+                f"x has {x.shape[1]:,} points, but this network takes at most {MOST_POINTS:,}. "
+                "Thin them, or train on data of that length."
+            )
         tokens += tokens**2 // network.architecture.width
     rows = max(1, TOKENS_AT_ONCE // tokens)
     return (slice(start, start + rows) for start in range(0, len(x), rows))

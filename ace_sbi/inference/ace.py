@@ -1,8 +1,7 @@
 """The trainer that an sbi script meets in place of NPE."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -13,12 +12,12 @@ from torch import Tensor
 from .._arrays import as_array, column_names, float_type
 from ..network import Network
 from ..training import History, fit
-from . import rounds
 from .estimator import ACEEstimator, Training
 from .kinds import check_kind_names
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
 from .priors import Prior
+from .rounds import Sources
 from .simulations import MOST_HELD_OUT, Simulations
 from .task import SimulationTask, declare
 
@@ -55,15 +54,17 @@ class ACE:
         **others: Any,
     ) -> None:
         refuse("ACE", others)
-        self._source, self._names = prior, parameter_names
+        self._source = prior
         self._prior = None if prior is None else Prior.of(prior, parameter_names)
+        named = parameter_names is not None or isinstance(prior, Mapping)
+        names = self._prior.names if self._prior and named else parameter_names
+        self._names: Sequence[str] | None = None if names is None else tuple(names)
         self._exchangeable, self._kinds = exchangeable, check_kind_names(x_kind)
         self._device, self._progress, self._seed = process_device(device), show_progress_bars, seed
         self._simulations: Simulations | None = None
         self._estimator: ACEEstimator | None = None
-        self._double, self._truncated, self._trained_on = False, True, 0
-        self._best_step = 0
-        self._mismatch: ValueError | None = None
+        self._sources, self._double = Sources(), False
+        self._trained_on, self._best_step = 0, 0
         self.summary: dict[str, list[Any]] = {key: [] for key in _SUMMARY}
 
     def append_simulations(
@@ -89,36 +90,19 @@ class ACE:
         """
         earlier, (names, values) = self._simulations, self._read_parameters(theta)
         new = Simulations.read(values, x, locations, self._exchangeable, earlier)
-        prior, mismatch, truncated = self._prior, self._mismatch, self._truncated
         if self._source is None:
             if proposal is not None:
                 raise ValueError("A proposal is corrected towards the prior, so pass `ACE(prior)`.")
             everything = values if earlier is None else torch.cat([earlier.theta, values])
-            prior = Prior.of(None, names, everything)
+            prior, sources = Prior.of(None, names, everything), self._sources
         else:
-            prior = Prior.of(prior, names)
-            prior.check_support(values)
-            new = replace(new, theta=prior.snap(values))
-            if not rounds.is_the_prior(proposal, prior, self._source):
-                new = replace(new, proposed=~new.proposed)
-                truncated = truncated and rounds.is_truncation(proposal, prior, new.theta)
-            else:
-                try:
-                    prior.check_draws(values)
-                except ValueError as error:
-                    # sbi's recipe for truncated rounds says so only later, when it trains.
-                    if self._estimator is None:
-                        raise
-                    new, mismatch = replace(new, proposed=~new.proposed), error
+            prior, trained = Prior.of(self._prior, names), self._estimator is not None
+            proposal = None if proposal is self._source else proposal
+            new, sources = self._sources.add(new, proposal, prior, may_wait=trained)
         new.report_failures(allowed=exclude_invalid_x is not False)
 
         self._simulations = new if earlier is None else earlier + new
-        self._prior, self._names, self._mismatch, self._truncated = (
-            prior,
-            names,
-            mismatch,
-            truncated,
-        )
+        self._prior, self._names, self._sources = prior, names, sources
         self._double |= float_type(theta) == torch.float64
         return self
 
@@ -161,12 +145,10 @@ class ACE:
         )
         if self._simulations is None or self._prior is None:
             raise ValueError("There is nothing to train on. Call `append_simulations(theta, x)`.")
-        if self._mismatch is not None and not force_first_round_loss:
-            raise self._mismatch
         if resume_training and self._estimator is None:
             raise ValueError("There is no training to resume. Call `train()` without it first.")
-        simulations = rounds.for_training(
-            self._simulations, self._truncated, force_first_round_loss, discard_prior_samples
+        simulations = self._sources.select(
+            self._simulations, force_first_round_loss, discard_prior_samples
         )
         _check_count(int((~simulations.failed).sum()), self._prior.dimension)
         training, validation = simulations.split(validation_fraction)
@@ -188,14 +170,16 @@ class ACE:
         )
 
         held_out = simulations[validation[:MOST_HELD_OUT]]
+        had_rounds = bool(self._simulations.proposed.any())
         origin = Training(
             prior=self._prior,
             format=simulations.format,
             double=self._double,
-            most_points=simulations.most_points,
-            had_rounds=bool(self._simulations.proposed.any()),
+            most_points=int(simulations.data.present.sum(1).max()),
+            had_rounds=had_rounds,
             theta=held_out.theta,
             data=held_out.data,
+            narrowed=had_rounds and not simulations.proposed.any(),
         )
         self._estimator, self._best_step = ACEEstimator(network, origin), history.best_step
         self._trained_on = self._trained_on if start else len(simulations)
@@ -224,8 +208,7 @@ class ACE:
         return posterior if prior is None or prior is self._source else posterior.with_prior(prior)
 
     def _read_parameters(self, theta: Any) -> tuple[Sequence[str] | None, Tensor]:
-        named = self._prior is not None and isinstance(self._source, dict)
-        names = self._prior.names if named and self._prior else self._names or column_names(theta)
+        names = self._names or column_names(theta)
         values = as_array(theta, "theta", names).detach().clone()
         values = values[:, None] if values.ndim == 1 else values
         dimension = self._prior.dimension if self._prior else len(names or ()) or None

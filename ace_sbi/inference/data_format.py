@@ -14,6 +14,11 @@ class Observations(NamedTuple):
     x: Tensor
     locations: Tensor | None
 
+    @property
+    def present(self) -> Tensor:
+        """Which points (B, T) have a value in any channel."""
+        return ~self.x.isnan().view(*self.x.shape[:2], -1).all(-1)
+
     def rows(self, index: Any) -> "Observations":
         """Index x and the locations alike."""
         return Observations(
@@ -62,10 +67,11 @@ class DataFormat:
         """Take in exactly one observation. `instead` says what to do with several."""
         observations = self.read(x, locations)
         if len(observations.x) != 1:
+            trials = "flatten them" if self.any_length else "train with `exchangeable=True`"
             raise ValueError(
                 f"x has shape {tuple(observations.x.shape)}, which is {len(observations.x)} "
                 f"observations, but this call takes one of shape {self._expected}. {instead} "
-                "If the rows are trials of one experiment, train with `exchangeable=True`."
+                f"If the rows are trials of one experiment, {trials}."
             )
         return observations
 
@@ -99,6 +105,8 @@ class DataFormat:
         batch = values
         if batch.ndim == 1 and self.shape == (1,) and not self.any_length:
             batch = batch[:, None]
+        elif batch.shape == (*self.shape, 1) and self.shape != (1,) and not self.any_length:
+            batch = batch[None, ..., 0]
         elif batch.ndim == 1 and self.shape[1:] == (1,):
             batch = batch[None, :, None]
         elif batch.ndim <= len(self.shape):

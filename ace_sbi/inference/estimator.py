@@ -29,6 +29,7 @@ class Training:
         most_points: The most points that any simulation had.
         had_rounds: Whether some simulations came from a proposal.
         theta, data: Simulations that the network was not trained on.
+        narrowed: Whether some came from a proposal that the loss did not correct for.
     """
 
     prior: Prior
@@ -38,6 +39,7 @@ class Training:
     had_rounds: bool
     theta: Tensor
     data: Observations
+    narrowed: bool = False
 
 
 class _ReadsNaN(nn.Identity):
@@ -56,7 +58,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         self.origin, self.engine = origin, Engine(network)
         self.prior, self.conditions = change_prior(origin.prior, Conditions(network.schema), None)
         self.dtype = torch.float64 if origin.double else torch.float32
-        self._last: list[tuple[Observations, Belief]] = []
+        self._last: list[tuple[Observations, torch.device, Belief]] = []
 
     @property
     def embedding_net(self) -> nn.Module:
@@ -69,19 +71,21 @@ class ACEEstimator(ConditionalDensityEstimator):
         other.prior, other.conditions = prior, conditions
         return other
 
+    @torch.inference_mode(False)  # A remembered belief may later be asked for gradients.
     def believe(self, observations: Observations) -> Belief:
-        """Condition on observations. The last ones are remembered, as MCMC asks again and again."""
-        for earlier, belief in self._last:
-            if all(map(_same, earlier, observations)):
-                return belief
+        """Condition on observations. The last one is remembered, as MCMC asks again and again."""
+        origin, conditions, layout = self.origin, self.conditions, self.net.schema.layout
         observations = observations.rows(torch.arange(len(observations.x)))  # A private copy.
-        x, locations = self.net.schema.layout.arrange(*observations)
-        warn_if_unfamiliar(self.net.schema, x, locations, self.origin.most_points)
-        conditions, prior, most = self.conditions, self.origin.prior, self.origin.most_points
-        if self.origin.format.exchangeable and (~x.isnan().all(-1)).sum(1).max() > most:
-            x, conditions = pool_trials(self.net, x, locations, conditions, prior, most)
+        x, locations = layout.arrange(*observations)
+        warn_if_unfamiliar(self.net.schema, x, locations, origin.most_points, origin.narrowed)
+        for earlier, device, belief in self._last:
+            if device == self.net.device and all(map(_same, earlier, observations)):
+                return belief
+        most = origin.most_points
+        if origin.format.exchangeable and observations.present.sum(1).max() > most:
+            x, conditions = pool_trials(self.net, x, locations, conditions, origin.prior, most)
         belief = Belief(self.net, x, locations, observations.x.shape, conditions)
-        self._last = [(observations, belief)] if len(x) == 1 else []
+        self._last = [(observations, self.net.device, belief)] if len(x) == 1 else []
         return belief
 
     def draw(self, count: int, observations: Observations, generator: torch.Generator) -> Draws:

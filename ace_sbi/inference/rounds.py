@@ -1,7 +1,7 @@
 """Which simulations came from the prior, and which from a proposal."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,52 +14,90 @@ from .simulations import Simulations
 KEPT_FROM_PRIOR = 0.1
 
 
-def is_the_prior(proposal: Any, prior: Prior, source: Any) -> bool:
-    """Tell whether a `proposal` is just the prior, as in the first round of an sbi script."""
-    if proposal is None or proposal is source or proposal is prior.distribution:
-        return True
-    if isinstance(proposal, RestrictedPrior) or not isinstance(
-        proposal, torch.distributions.Distribution
-    ):
-        return False
-    other = Prior.of(proposal, prior.names)
-    return other.storable and other.to_json() == prior.to_json()
+@dataclass(frozen=True)
+class Sources:
+    """What is known of the distributions that the simulated parameters came from.
+
+    Attributes:
+        truncated: Whether every proposal so far was the prior cut to a region.
+        mismatch: Why some parameters that came with no proposal are not from the prior.
+    """
+
+    truncated: bool = True
+    mismatch: ValueError | None = None
+
+    def add(
+        self, new: Simulations, proposal: Any, prior: Prior, may_wait: bool
+    ) -> tuple[Simulations, "Sources"]:
+        """Check new simulations against their source, and mark those from a proposal.
+
+        With `may_wait`, a mismatch with the prior is raised only by `select`, because sbi's
+        recipe for truncated rounds names no proposal, and says what it means when it trains.
+        """
+        new = replace(new, theta=prior.snap(new.theta))
+        proposed = replace(new, proposed=torch.ones_like(new.proposed))
+        if not _is_the_prior(proposal, prior):
+            inside = prior.log_prob(new.theta).isfinite()
+            if not inside.all():
+                warnings.warn(
+                    f"{int((~inside).sum())} of {len(new)} proposed parameters lie outside the "
+                    "prior, and are left out.",
+                    stacklevel=3,
+                )
+            truncated = self.truncated and _is_truncation(proposal, prior, new.theta[inside])
+            return proposed[inside], replace(self, truncated=truncated)
+        prior.check_support(new.theta)
+        try:
+            prior.check_draws(new.theta)
+        except ValueError as error:
+            if not may_wait:
+                raise
+            return proposed, replace(self, mismatch=error)
+        return new, self
+
+    def select(
+        self, simulations: Simulations, force_first_round_loss: bool, discard_prior: bool
+    ) -> Simulations:
+        """Return the simulations to train on, marked where the loss must correct for a proposal."""
+        proposed = simulations.proposed
+        if self.mismatch is not None and not force_first_round_loss:
+            raise self.mismatch
+        if not proposed.any():
+            return simulations
+        if discard_prior:
+            # A few must stay: nothing else shows where the posterior is not.
+            simulations = simulations[proposed | (simulations.lot * 97 % 1 < KEPT_FROM_PRIOR)]
+        if force_first_round_loss and not self.truncated:
+            warnings.warn(
+                "With `force_first_round_loss`, the result is the posterior under the proposals "
+                "and not under the prior. Leave it out, unless the proposals are truncated priors.",
+                stacklevel=3,
+            )
+        if force_first_round_loss or (self.truncated and proposed.all()):
+            return replace(simulations, proposed=torch.zeros_like(simulations.proposed))
+        if proposed.all():
+            raise ValueError(
+                "All simulations came from a proposal, so none shows how much of the posterior "
+                "lies outside it. Append some from the prior as well."
+            )
+        return simulations
 
 
-def is_truncation(proposal: Any, prior: Prior, theta: Tensor) -> bool:
-    """Tell whether a proposal is the prior cut to a region, inside which the posterior is right."""
-    if isinstance(proposal, RestrictedPrior):
+def _is_the_prior(proposal: Any, prior: Prior) -> bool:
+    if proposal is None:
         return True
-    if hasattr(proposal, "set_default_x"):
+    if isinstance(proposal, RestrictedPrior) or _is_posterior(proposal):
         return False
-    ratio = Prior.of(proposal, prior.names).log_prob(theta) - prior.log_prob(theta)
+    other = Prior.of(proposal)
+    return other.storable and other.to_json()["parts"] == prior.to_json()["parts"]
+
+
+def _is_truncation(proposal: Any, prior: Prior, theta: Tensor) -> bool:
+    if isinstance(proposal, RestrictedPrior) or _is_posterior(proposal):
+        return isinstance(proposal, RestrictedPrior)
+    ratio = Prior.of(proposal).log_prob(theta) - prior.log_prob(theta)
     return bool(ratio[ratio.isfinite()].std() < 1e-3)
 
 
-def for_training(
-    simulations: Simulations, truncated: bool, force_first_round_loss: bool, discard_prior: bool
-) -> Simulations:
-    """Return the simulations to train on, with `proposed` set where the loss must correct for it.
-
-    `truncated` says that every proposal so far was a truncation of the prior.
-    """
-    proposed = simulations.proposed
-    if not proposed.any():
-        return simulations
-    if discard_prior:
-        # A few must stay: nothing else shows where the posterior is not.
-        simulations = simulations[proposed | (simulations.lot * 1000 % 1 < KEPT_FROM_PRIOR)]
-    if force_first_round_loss and not truncated:
-        warnings.warn(
-            "With `force_first_round_loss`, the result is the posterior under the proposals and "
-            "not under the prior. Leave it out, unless the proposals are truncated priors.",
-            stacklevel=3,
-        )
-    if force_first_round_loss or (truncated and proposed.all()):
-        return replace(simulations, proposed=torch.zeros_like(simulations.proposed))
-    if proposed.all():
-        raise ValueError(
-            "All simulations came from a proposal, so none shows how much of the posterior lies "
-            "outside it. Append some from the prior as well."
-        )
-    return simulations
+def _is_posterior(proposal: Any) -> bool:
+    return hasattr(proposal, "set_default_x")

@@ -112,12 +112,6 @@ class Simulations:
         rows = usable[self.lot[usable].argsort(stable=True)]
         return rows[count:], rows[:count]
 
-    @property
-    def most_points(self) -> int:
-        """The most points that any simulation has."""
-        x = self.data.x
-        return int((~x.isnan().view(*x.shape[:2], -1).all(-1)).sum(1).max())
-
     def report_failures(self, allowed: bool) -> None:
         """Count the unusable rows in one message."""
         if not (count := int(self.failed.sum())):

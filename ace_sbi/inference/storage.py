@@ -12,6 +12,8 @@ from .data_format import DataFormat, Observations
 from .estimator import ACEEstimator, Training
 from .priors import Prior, change_prior
 
+FACTS = "double", "most_points", "had_rounds", "narrowed"
+
 
 def pack(
     estimator: ACEEstimator, default: Observations | None
@@ -39,7 +41,7 @@ def pack(
         "given": list(conditions.given.items()),
         "corrected": conditions.corrected,
         "format": asdict(origin.format),
-        "training": {k: getattr(origin, k) for k in ("double", "most_points", "had_rounds")},
+        "training": {name: getattr(origin, name) for name in FACTS},
     }
     tensors["held_out.theta"] = origin.theta
     for name, data in (("held_out", origin.data), ("default", default)):

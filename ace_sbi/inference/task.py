@@ -76,9 +76,10 @@ class SimulationTask:
         return self._pose(self.training_rows[chosen], self.masking, generator)
 
     def validation(self) -> Batch:
-        """Return the held-out simulations, with most of them whole."""
-        masking = replace(self.masking, whole=0.7, all_known=0.1, some_known=0, histograms=0)
-        return self._pose(self.validation_rows, masking, generator_for(0))
+        """Return the held-out simulations, most of them whole, to be scored on the posterior."""
+        masking = Masking(whole=0.7, all_known=0, some_known=0, histograms=0)
+        batch = self._pose(self.validation_rows, masking, generator_for(0))
+        return replace(batch, asked=None, histograms=None)
 
     def _pose(self, rows: Tensor, masking: Masking, generator: torch.Generator) -> Batch:
         batch = masking(self.schema, self.examples[rows], generator)

@@ -11,7 +11,7 @@ MORE_POINTS = 1.5
 
 
 def warn_if_unfamiliar(
-    schema: Schema, x: Tensor, locations: Tensor | None, most_points: int
+    schema: Schema, x: Tensor, locations: Tensor | None, most_points: int, narrowed: bool
 ) -> None:
     """Warn about the plainest faults of x (B, T, C). This is quick; `check` is thorough."""
     layout, far = schema.layout, schema.by_column(schema.scale.is_far, x)
@@ -21,6 +21,11 @@ def warn_if_unfamiliar(
         _warn(
             f"x[{entry}] = {x[row, place, channel]:g}{f' in observation {row}' * (len(x) > 1)} "
             "lies far outside them. Check its units, and see `posterior.check(x)`"
+        )
+    elif narrowed and not isinstance(layout, Points) and x.isnan().any():
+        _warn(
+            "it has gaps, and the prior was truncated around one observation. Unless that had the "
+            "same gaps, train again with `proposal=` and without `force_first_round_loss`"
         )
     elif isinstance(layout, Points) and locations is not None:
         seen = ~x.isnan().all(-1)

@@ -44,7 +44,8 @@ class History:
 
     def rate(self, step: int) -> float:
         """Return the share of the peak learning rate: up, level, then down to 0 at the end."""
-        return min((step + 1) / WARM_UP, 1.0, (self.end - step) / (COOL_SHARE * self.end))
+        rising = (step + 1) / min(WARM_UP, self.end / 10)
+        return min(rising, 1.0, (self.end - step) / (COOL_SHARE * self.end))
 
     def weight_decay(self, settings: Settings) -> float:
         """Return the weight decay, which is stronger as long as the run may be a short one.

@@ -36,6 +36,8 @@ class Batch:
 
     def to(self, device: torch.device | str) -> "Batch":
         """Return the batch on a device."""
+        if self.latents.device == device:
+            return self
         return self._map(lambda field: field.to(device))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._random import generator_for, uniform
 from ...engine import Engine
 from ..data_format import DataFormat, Observations
 
 FOLDS = 7
 LEVEL = 0.05
 WORST = 100.0
+FEWEST_ALIKE, MORE_POINTS = 100, 1.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +65,7 @@ class Checker:
     def __call__(self, observation: Observations) -> Check:
         """Check one observation."""
         residuals = self._residuals(observation)
-        reference = self._reference(observation.x[0].isnan())
+        reference = self._reference(observation)
         statistics = torch.cat([_statistics(residuals), reference]).T.contiguous()
         at_least = statistics.shape[1] - torch.searchsorted(statistics.sort().values, statistics)
         usualness = at_least.prod(0)  # Fisher's way to join p-values.
@@ -74,22 +76,34 @@ class Checker:
         p_value = float((usualness <= usualness[0]).double().mean())
         return Check(p_value, residuals, unusual, labels, len(reference))
 
-    def _reference(self, missing: Tensor) -> Tensor:
-        x = self.held_out.x
-        if self.format.any_length:  # Only the number of points carries over.
-            missing = (~missing.view(len(missing), -1).all(1)).sum()
+    def _reference(self, observation: Observations) -> Tensor:
+        """Return the statistics of the held-out simulations, with as much hidden as in x."""
+        any_length = self.format.any_length
+        pattern = observation.present.sum() if any_length else observation.x[0].isnan()
         for earlier, statistics in self._last:
-            if torch.equal(earlier, missing):
+            if torch.equal(earlier, pattern):
                 return statistics
-        hidden = missing
-        if self.format.any_length:
-            present = ~x.isnan().view(*x.shape[:2], -1).all(-1)
-            lots = torch.rand(present.shape, generator=torch.Generator().manual_seed(0)) + ~present
-            hidden = (lots.argsort(1).argsort(1) >= missing).view(*x.shape[:2], *[1] * (x.ndim - 2))
-        masked = self.held_out._replace(x=x.masked_fill(hidden, torch.nan))
-        statistics = _statistics(self._residuals(masked))
-        self._last = [(missing, statistics)]
+        if any_length:
+            alike = self._thinned(int(pattern))
+        else:
+            alike = self.held_out._replace(x=self.held_out.x.masked_fill(pattern, torch.nan))
+        statistics = _statistics(self._residuals(alike))
+        self._last = [(pattern, statistics)]
         return statistics
+
+    def _thinned(self, count: int) -> Observations:
+        """Return the held-out simulations that have `count` points or come nearest, cut to that."""
+        counts = self.held_out.present.sum(1)
+        if count > MORE_POINTS * counts.max():
+            raise ValueError(
+                f"x has {count} points, but the simulations to compare it with have at most "
+                f"{int(counts.max())}. Check it in parts of that size."
+            )
+        enough = min(count, int(counts.topk(min(FEWEST_ALIKE, len(counts))).values[-1]))
+        chosen = self.held_out.rows(counts >= enough)
+        lots = uniform(generator_for(0), *chosen.x.shape[:2]) + ~chosen.present
+        hidden = (lots.argsort(1).argsort(1) >= count).view(*lots.shape, *[1] * (chosen.x.ndim - 2))
+        return chosen._replace(x=chosen.x.masked_fill(hidden, torch.nan))
 
     def _residuals(self, observations: Observations) -> Tensor:
         x = observations.x
