@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-__all__ = ["as_array", "column_names", "float_type"]
+__all__ = ["as_array", "column_names", "column_order", "float_type"]
 
 
 def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Tensor:
@@ -50,6 +50,13 @@ def column_names(value: Any) -> tuple[str, ...] | None:
     names = tuple(map(str, value.columns))
     _refuse_duplicates(names, "The DataFrame")
     return names
+
+
+def column_order(value: Any, columns: Sequence[str] | None) -> list[int] | None:
+    """Return where `as_array` finds each of `columns` in a labelled value, or None if unlabelled."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return _order(list(value.axes[-1]), columns, "The array")
+    return _order(list(value), columns, "The array") if isinstance(value, Mapping) else None
 
 
 def float_type(value: Any) -> torch.dtype:
@@ -137,9 +144,9 @@ def _order(labels: list[Any], columns: Sequence[str] | None, what: str) -> list[
     """Return the position of each of `columns` among `labels`."""
     names = [str(label) for label in labels]
     named = any(isinstance(label, str) for label in labels)
-    default = not named and labels == list(range(len(labels)))
     # Numbers and dates are names only if they are the very ones expected.
-    if columns is None or default or not (named or sorted(names) == sorted(columns)):
+    foreign = not named and sorted(names) != sorted(columns or ())
+    if columns is None or foreign:
         return list(range(len(labels)))
     _refuse_duplicates(names, what)
 

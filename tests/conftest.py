@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 
@@ -16,3 +17,7 @@ def data_folder() -> Path:
     if not folder.is_dir():
         pytest.fail(f"ACE_SBI_DATA is {name}, which is not a folder")
     return folder
+
+
+def pytest_configure():
+    matplotlib.use("Agg")

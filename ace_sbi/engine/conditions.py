@@ -51,7 +51,10 @@ class Conditions:
                 raise ValueError(
                     f"Fix {self.schema.names[i]!r} at one number, not {number.numel()}."
                 )
-            given[i] = number.item()
+            # A bound such as 0.1 may have been rounded to float32, and the value not.
+            prior = self.schema.latents[i].prior
+            inside = number.clamp(prior.low, prior.high)
+            given[i] = inside.where(inside.float() == number.float(), number).item()
         return replace(self, given=given)
 
     def with_priors(self, priors: Mapping[Any, Any]) -> "Conditions":
@@ -140,11 +143,13 @@ def _check_overlap(latent: Latent, new: Marginal) -> None:
         inside = float(new.cdf(torch.tensor([low, high], dtype=torch.float64)).diff())
     else:
         inside = float(new.log_prob(new.classes).exp()[latent.prior.covers(new.classes)].sum())
-    message = (
-        f"{1 - inside:.1%} of the new prior of {latent.name!r} lies outside the training prior, "
-        f"which covers [{low:.6g}, {high:.6g}]"
-    )
+    judge_overlap(inside, f"of {latent.name!r} ", f", which covers [{low:.6g}, {high:.6g}]")
+
+
+def judge_overlap(inside: float, whose: str = "", where: str = "") -> None:
+    """Warn or raise if too small a share of a new prior lies inside the training prior."""
+    message = f"{1 - inside:.1%} of the new prior {whose}lies outside the training prior{where}"
     if inside < LEAST_OVERLAP:
         raise ValueError(f"{message}. Check its units, or train with a prior that covers it.")
     if inside < FULL_OVERLAP:
-        warnings.warn(f"{message}, and is cut off.", stacklevel=5)
+        warnings.warn(f"{message}, and is cut off.", stacklevel=6)

@@ -19,7 +19,7 @@ from .posterior import ACEPosterior
 from .priors import Prior
 from .rounds import Sources
 from .simulations import MOST_HELD_OUT, Simulations
-from .task import SimulationTask, declare
+from .task import SimulationTask, declare, still_fits
 
 FEW_SIMULATIONS = 100  # For each parameter.
 OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
@@ -223,11 +223,12 @@ class ACE:
         """Return the network to go on from, unless the new simulations do not fit its variables."""
         if self._estimator is None:
             return None
-        origin = self._estimator.origin
-        same_prior = self._source is not None or origin.prior is self._prior
+        network, trained = self._estimator.net, self._estimator.origin.prior
+        same_prior = trained is self._prior or self._source is not None
+        same_names = self._names is None or trained.names == tuple(self._names)
         outgrown = (~simulations.proposed).sum() > OUTGROWN * self._trained_on
-        renamed = origin.prior.names != self._prior.names if self._prior else False
-        return self._estimator.net if same_prior and not outgrown and not renamed else None
+        usable = same_prior and same_names and not outgrown
+        return network if usable and still_fits(network.schema, simulations) else None
 
     def _summarize(self, history: History, epochs: int, show: bool) -> None:
         best = min(history.validation_loss)

@@ -1,11 +1,13 @@
 """The form of a user's data: from their arrays to the engine's, and back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from .._arrays import as_array
+from .._arrays import as_array, float_type
 
 
 class Observations(NamedTuple):
@@ -54,13 +56,27 @@ class DataFormat:
         """Whether T may differ from that of the simulations."""
         return self.exchangeable or self.location_size > 0
 
+    def labels(self, x: Any) -> tuple[str, ...] | None:
+        """Return the labels by which to order x: the simulations', or else pandas' own numbers."""
+        if self.columns or self.any_length or len(self.shape) > 1 or not hasattr(x, "axes"):
+            return self.columns
+        numbers = range(self.shape[0])
+        return tuple(map(str, numbers)) if set(x.axes[-1]) == set(numbers) else None
+
+    def float_type(self, x: Any) -> torch.dtype:
+        """Return the type of data that follow x. A list has none, and follows the simulations."""
+        plain = isinstance(x, list | tuple | Mapping | float | int)
+        return torch.float64 if plain and self.double else float_type(x)
+
     def read(self, x: Any, locations: Any = None) -> Observations:
         """Take in one observation or a batch of them."""
-        values = as_array(x, "x", self.columns).detach()
+        values = as_array(x, "x", self.labels(x)).detach()
         if values.isinf().any():
             entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
             raise ValueError(f"x[{entry}] is inf. Write NaN for a value that was not observed.")
         batch = self._batched(values)
+        if not batch.shape[1]:
+            raise ValueError("x has no points. For the prior, pass one point that is NaN.")
         return Observations(batch, self.read_locations(locations, *batch.shape[:2]))
 
     def read_one(self, x: Any, locations: Any, instead: str) -> Observations:

@@ -99,6 +99,11 @@ class ACEEstimator(ConditionalDensityEstimator):
 
     def prior_draws(self, count: int, generator: torch.Generator) -> Tensor:
         """Return draws (count, D) from the prior in force, as far as training covers it."""
+        if self.conditions.given and not self.prior.independent:
+            # Fixing one parameter moves the others, as the network shows when it sees no data.
+            example = self.origin.data.rows(slice(1))
+            blank = example._replace(x=torch.full_like(example.x, torch.nan))
+            return self.draw(count, blank, generator).values[:, 0]
         kept: list[Tensor] = []
         while sum(map(len, kept)) < count:
             theta = self.prior.draw(count, generator)

@@ -26,15 +26,19 @@ def check_kind_names(x_kind: str | Sequence[str] | None) -> list[str]:
     return names
 
 
-def read_kinds(columns: Tensor, names: Sequence[str]) -> list[Kind]:
-    """Return the kind of each column of (N, M). `names` has one name, or one for each column."""
+def read_kinds(columns: Tensor, names: Sequence[str], channels: int = 1) -> list[Kind]:
+    """Return the kind of each column of (N, T * channels), given one name, C, T or T * C."""
     count = columns.shape[1]
-    if count % len(names):
+    if len(names) in (1, channels, count):
+        names = list(names) * (count // len(names))
+    elif len(names) * channels == count:
+        names = [name for name in names for _ in range(channels)]
+    else:
         raise ValueError(
             f"x_kind has {len(names)} entries, but x has {count} columns. "
             "Give one kind for all, one for each channel, or one for each column."
         )
-    return [_read(columns[:, i].numpy(), names[i % len(names)], i) for i in range(count)]
+    return [_read(columns[:, i].numpy(), name, i) for i, name in enumerate(names)]
 
 
 def _read(column: NDArray[np.float64], name: str, index: int) -> Kind:

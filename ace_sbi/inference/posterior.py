@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _files
-from .._arrays import as_array, float_type
+from .._arrays import as_array, column_order
 from .._random import generator_for
 from . import storage
 from .data_format import Observations
@@ -44,7 +44,7 @@ class ACEPosterior(SbiPosterior):
             corrected: False gives the network's own reading of the priors' histograms, as in the
                 paper, without the importance weights that correct it.
         """
-        estimator = self._estimator
+        estimator = self._amortized("with_prior")
         conditions = replace(estimator.conditions, corrected=corrected)
         new, conditions = change_prior(estimator.origin.prior, conditions, prior)
         if not corrected and conditions.joint_ratio is not None:
@@ -53,7 +53,7 @@ class ACEPosterior(SbiPosterior):
 
     def given(self, values: Mapping[Any, Any]) -> "ACEPosterior":
         """Return the posterior with some parameters fixed, by name or column number."""
-        estimator = self._estimator
+        estimator = self._amortized("given")
         return self._sibling(
             estimator.under(estimator.prior, estimator.conditions.with_given(values))
         )
@@ -73,7 +73,11 @@ class ACEPosterior(SbiPosterior):
         repeated = observations.rows(torch.arange(len(observations.x)).repeat(count))
         filled = self._estimator.fill(theta, repeated, generator)
         x = self._x.squeeze(0) if x is None else x
-        return filled.view(shape + as_array(x, "x").shape).to(self._device, float_type(x))
+        form = self._estimator.origin.format
+        filled = filled.view(shape + as_array(x, "x").shape)
+        if order := column_order(x, form.labels(x)):
+            filled = filled[..., torch.tensor(order).argsort()]
+        return filled.to(self._device, form.float_type(x))
 
     def simulate(self, theta: Any, *, locations: Any = None, seed: int | None = None) -> Tensor:
         """Return one data set for each row of `theta`, from the network and not the simulator."""
@@ -210,6 +214,15 @@ class ACEPosterior(SbiPosterior):
         if kind != cls.KIND:
             raise ValueError(f"{filename} holds no posterior, but a saved {kind}.")
         return cls.restore(description, tensors).to(map_location or "cpu")
+
+    def _amortized(self, call: str) -> ACEEstimator:
+        if self._estimator.origin.narrowed:
+            raise ValueError(
+                f"`{call}` needs the whole prior, but training cut it down to a proposal. Use the "
+                "first round's posterior, or train with simulations from the prior as well, with "
+                "`proposal=` and without `force_first_round_loss`."
+            )
+        return self._estimator
 
     def _sibling(self, estimator: ACEEstimator) -> "ACEPosterior":
         other = ACEPosterior(estimator)

@@ -20,10 +20,12 @@ class Sources:
 
     Attributes:
         truncated: Whether every proposal so far was the prior cut to a region.
+        proposals: The different proposals so far.
         mismatch: Why some parameters that came with no proposal are not from the prior.
     """
 
     truncated: bool = True
+    proposals: tuple[Any, ...] = ()
     mismatch: ValueError | None = None
 
     def add(
@@ -45,7 +47,8 @@ class Sources:
                     stacklevel=3,
                 )
             truncated = self.truncated and _is_truncation(proposal, prior, new.theta[inside])
-            return proposed[inside], replace(self, truncated=truncated)
+            proposals = (*(other for other in self.proposals if other is not proposal), proposal)
+            return proposed[inside], replace(self, truncated=truncated, proposals=proposals)
         prior.check_support(new.theta)
         try:
             prior.check_draws(new.theta)
@@ -73,7 +76,8 @@ class Sources:
                 "and not under the prior. Leave it out, unless the proposals are truncated priors.",
                 stacklevel=3,
             )
-        if force_first_round_loss or (self.truncated and proposed.all()):
+        one_truncation = self.truncated and len(self.proposals) == 1 and proposed.all()
+        if force_first_round_loss or one_truncation:
             return replace(simulations, proposed=torch.zeros_like(simulations.proposed))
         if proposed.all():
             raise ValueError(

@@ -27,6 +27,7 @@ class Simulations:
     data: Observations
     format: DataFormat
     proposed: Tensor  # (N,): whether theta came from something other than the prior
+    round: Tensor  # (N,): the number of simulations that were appended before its own
     lot: Tensor  # (N,): a lasting random number, by which rows are held out
 
     @classmethod
@@ -41,7 +42,7 @@ class Simulations:
         """Take in the arrays of one call to `append_simulations`."""
         columns = earlier.format.columns if earlier else column_names(x)
         _check_size(theta, getattr(x, "shape", ()), earlier)
-        values = as_array(x, "x", columns).detach().clone()
+        values = as_array(x, "x", columns).detach().clone(memory_format=torch.contiguous_format)
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim not in (2, 3) or len(values) != len(theta) or not values.numel():
             raise ValueError(
@@ -57,16 +58,17 @@ class Simulations:
         double = float_type(x) == torch.float64
         form = DataFormat(tuple(values.shape[1:]), columns, exchangeable, size, double)
         data = Observations(values, form.read_locations(locations, *values.shape[:2]))
-        lot = uniform(generator_for(len(earlier) if earlier else 0), len(theta)).argsort()
-        return cls(theta, data, form, torch.zeros(len(theta), dtype=torch.bool), lot / len(theta))
+        count, before = len(theta), len(earlier) if earlier else 0
+        lot = uniform(generator_for(before), count).argsort() / count
+        proposed = torch.zeros(count, dtype=torch.bool)
+        return cls(theta, data, form, proposed, torch.full((count,), before), lot)
 
     def __len__(self) -> int:
         return len(self.theta)
 
     def __getitem__(self, rows: Tensor) -> "Simulations":
-        return Simulations(
-            self.theta[rows], self.data.rows(rows), self.format, self.proposed[rows], self.lot[rows]
-        )
+        marks = self.proposed[rows], self.round[rows], self.lot[rows]
+        return Simulations(self.theta[rows], self.data.rows(rows), self.format, *marks)
 
     def __add__(self, other: "Simulations") -> "Simulations":
         ours, theirs = self.format, other.format
@@ -92,6 +94,7 @@ class Simulations:
             data=Observations(*map(join, self.data, other.data)),
             format=replace(ours, shape=(length, *ours.shape[1:])),
             proposed=torch.cat([self.proposed, other.proposed]),
+            round=torch.cat([self.round, other.round]),
             lot=torch.cat([self.lot, other.lot]),
         )
 
@@ -100,6 +103,13 @@ class Simulations:
         """Which rows are unusable: all NaN, or with an infinite value."""
         x = self.data.x.flatten(1)
         return x.isnan().all(1) | x.isinf().any(1)
+
+    @property
+    def have_one_design(self) -> bool:
+        """Whether all successful runs have the same gaps and locations."""
+        x, locations = self.data.rows(~self.failed)
+        parts = [x.isnan()] if locations is None else [x.isnan(), locations.nan_to_num()]
+        return all(bool((part == part[0]).all()) for part in parts)
 
     def split(self, validation_fraction: float | None) -> tuple[Tensor, Tensor]:
         """Return the usable rows to train on, and those to hold out."""

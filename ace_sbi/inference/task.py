@@ -15,6 +15,7 @@ from ..variables import Batch, Grid, Latent, Points, Scale, Schema
 from .kinds import read_kinds
 from .priors import Prior
 from .simulations import Simulations
+from .unfamiliar import FAR_LOCATION
 
 MOST_VALUES_FOR_SCALE = 200_000
 TOKENS_IN_A_BATCH = 20_000
@@ -30,7 +31,7 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
         bounds = tuple((float(c[c.isfinite()].min()), float(c[c.isfinite()].max())) for c in places)
         layout, columns = (
             Points(bounds, form.channels, form.exchangeable),
-            x.view(-1, form.channels),
+            x.reshape(-1, form.channels),
         )
     else:
         patch = _patch(form.shape[0], form.channels)
@@ -39,7 +40,19 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
         chosen = torch.randperm(len(columns), generator=generator_for(0))
         columns = columns[chosen[:MOST_VALUES_FOR_SCALE]]
     latents = tuple(map(Latent, prior.names, prior.marginals))
-    return Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds)))
+    return Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+
+
+def still_fits(schema: Schema, simulations: Simulations) -> bool:
+    """Tell whether variables declared for earlier simulations suit these too."""
+    x, locations = schema.layout.arrange(*simulations.data.rows(~simulations.failed))
+    strange = schema.by_column(schema.scale.is_impossible, x) | schema.by_column(
+        schema.scale.is_far, x
+    )
+    if isinstance(schema.layout, Points) and locations is not None:
+        strange |= (schema.layout.standardize(locations).abs() > FAR_LOCATION).any(-1, keepdim=True)
+    columns = strange.reshape(-1, len(schema.scale.center))
+    return bool(columns.float().mean(0).max() < 0.01)
 
 
 class SimulationTask:
@@ -67,6 +80,11 @@ class SimulationTask:
         if simulations.proposed.any():
             self.examples = replace(self.examples, proposed=simulations.proposed)
             self.log_prior = _log_prior(schema, prior, theta)
+            # Rivals must come from where the truth may have. Gaps or locations that differ
+            # between rounds tell which round that was. Rivals from all rounds guard more widely.
+            pool = simulations.round * (not simulations.have_one_design)
+            self.first_rival = torch.searchsorted(pool, pool)
+            self.rival_count = torch.searchsorted(pool, pool, right=True) - self.first_rival
             self.masking = Masking(whole=0.7)  # Rounds are about one whole observation.
             self.settings = _for_rounds(self.settings, earlier_steps)
 
@@ -87,7 +105,8 @@ class SimulationTask:
             return batch
         # Failed runs are rivals too, since they were proposed like the rest.
         count = 32 if len(self.schema.latents) <= 4 else 16
-        others = torch.randint(len(self.examples), (len(rows), count), generator=generator)
+        lots = torch.randint(2**40, (len(rows), count), generator=generator)
+        others = self.first_rival[rows, None] + lots % self.rival_count[rows, None]
         rivals = torch.cat([rows[:, None], others], 1)
         # Of the distributions over data, only the likelihood is the same under every proposal.
         valid = ~batch.proposed | batch.known.all(1)

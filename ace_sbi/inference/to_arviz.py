@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._arrays import as_array
+from .._arrays import as_array, float_type
 from .._random import draw_seed, generator_for, seeded
 from ..export import CHAINS, to_arviz
 from .data_format import Observations
@@ -33,7 +33,7 @@ def export(
         blank = Observations(torch.full_like(x, torch.nan), locations)
         predictive = estimator.fill(rows, blank, generator)
     else:
-        arguments = () if locations is None else (locations.squeeze(-1).to(rows),)
+        arguments = () if locations is None else (_narrowest(locations.squeeze(-1)),)
         predictive = _simulate(simulator, draw_seed(generator), x.shape, rows, *arguments)
 
     pick = 0 if len(observations.x) == 1 else slice(None)
@@ -62,8 +62,8 @@ def data_coordinates(
         # The observation's labels may be dates, but its order may not be that of the columns.
         labels = x.axes[-1]
         coords["entry"] = columns if columns and tuple(map(str, labels)) != columns else labels
-    if locations is not None and locations.shape[::2] == (1, 1):
-        places = pd.Index(locations.flatten().numpy())
+    if locations is not None and locations.shape[2] == 1 and (locations == locations[0]).all():
+        places = pd.Index(locations[0].flatten().numpy())
         coords["entry"] = places if places.is_unique and not places.hasnans else None
     if isinstance(x, pd.DataFrame) and len(values) > 1:
         coords["observation"] = x.index
@@ -77,6 +77,7 @@ def to_inference_data(
     *,
     parameter_names: Sequence[str] | None = None,
     simulator: Simulator | None = None,
+    locations: Any = None,
     seed: int | None = None,
 ) -> Any:
     """Export any sbi posterior to ArviZ, so that several methods can share one plot.
@@ -87,12 +88,15 @@ def to_inference_data(
         num_samples: How many draws to take. It is rounded up to a multiple of four.
         parameter_names: By default "theta_0" and so on, or the names that ACE was given.
         simulator: Maps parameters (N, D) to data, for the posterior predictive draws.
+        locations: Those of x, for an ACE posterior that was trained with them.
         seed: Fixes all draws.
     """
     if isinstance(getattr(posterior, "posterior_estimator", None), ACEEstimator):
         if parameter_names is not None and list(parameter_names) != posterior.parameter_names:
             raise ValueError(f"This posterior's parameters are named {posterior.parameter_names}.")
-        return posterior.to_inference_data(x, num_samples, simulator=simulator, seed=seed)
+        return posterior.to_inference_data(
+            x, num_samples, simulator=simulator, locations=locations, seed=seed
+        )
 
     observed, count = as_array(x, "x").float(), _whole_chains(num_samples)
     shape = posterior.potential_fn.x_event_shape
@@ -128,6 +132,10 @@ def _simulate(simulator: Simulator, seed: int, shape: torch.Size, *arguments: Te
             f"{tuple(shape)} is needed to match x. It must take all the rows at once."
         )
     return x[:, : shape[1]].contiguous()
+
+
+def _narrowest(values: Tensor) -> Tensor:
+    return values.float() if float_type(values.unique().tolist()) == torch.float32 else values
 
 
 def _whole_chains(num_samples: int) -> int:

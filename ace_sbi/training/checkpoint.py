@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from .. import _files
+from ..network import Network
 from ..variables import Batch
 from .learner import Learner
 from .schedule import History, Settings
@@ -21,21 +22,23 @@ class Checkpoint:
         path: str | PathLike[str] | None,
         settings: Settings,
         validation: Batch,
+        start: Network | None,
         seed: int | None,
     ) -> None:
         self.path, self.seed, self.description = path, seed, None
         if path is None:
             return
         digest = hashlib.sha256(repr((settings, seed)).encode())
-        for tensor in (validation.latents, validation.features):
-            digest.update(tensor.numpy().tobytes())
+        weights = start.parameters() if start else ()
+        for tensor in (validation.latents, validation.features, *weights):
+            digest.update(tensor.detach().cpu().numpy().tobytes())
         self.run = digest.hexdigest()
         if Path(path).exists():
             kind, self.description, self.tensors = _files.read(path)
             if kind != KIND or self.description["run"] != self.run:
                 raise ValueError(
-                    f"{path} is not a checkpoint of this training: the simulations, the settings "
-                    "or the seed differ. Pass another path, or delete the file to start afresh."
+                    f"{path} is not a checkpoint of this training: the simulations, the settings, "
+                    "the seed or the first weights differ. Pass another path, or delete the file."
                 )
             self.seed = self.description["seed"]
 

@@ -31,11 +31,13 @@ class Shift:
             assert 0.08 < draws[:, i].std() < 0.125
 
     @staticmethod
-    def mass(posterior, x, side=400):
-        """Return the midpoints of a grid over the box, and the posterior's mass in each cell."""
-        axis = (torch.arange(side) + 0.5) * 2 / side - 1
+    def mass(posterior, x, side=600):
+        """Return a grid over the box that is finer at its edges, and each cell's mass."""
+        edges = -torch.linspace(0, torch.pi, side + 1, dtype=torch.float64).cos()
+        axis, widths = (edges[1:] + edges[:-1]) / 2, edges.diff()
         grid = torch.cartesian_prod(axis, axis)
-        return grid, posterior.log_prob(grid, x).exp() * (2 / side) ** 2
+        mass = posterior.log_prob(grid, x).exp() * widths.outer(widths).flatten()
+        return grid.float(), mass.float()
 
 
 @pytest.fixture(autouse=True)

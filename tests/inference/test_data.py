@@ -6,7 +6,7 @@ from sbi.utils import BoxUniform
 from scipy import stats
 from torch.distributions import Normal, Poisson, Uniform
 
-from ace_sbi import ACE
+from ace_sbi import ACE, load
 from ace_sbi.simulators import OUP
 from tests.tolerance import approx
 
@@ -193,3 +193,23 @@ def test_long_series_is_pooled_and_still_completed(train):
     assert (posterior.sample_batched(200, x[:50]).mean(0) - theta[:50]).abs().mean() < 0.06
     filled = posterior.predict(2, x[0].where(torch.arange(1200) < 600, NAN))
     assert filled[:, 600:].std() == approx(1, abs=0.2)
+
+
+def test_everything_at_once(train, tmp_path):
+    """Trials with covariates and transposed channels, a discrete parameter, a prior and a gap."""
+    prior = {"slope": Uniform(0.1, 1.0), "sign": stats.bernoulli(0.5), "level": Normal(0.0, 1.0)}
+    theta = torch.stack([0.1 + 0.9 * torch.rand(600), torch.rand(600).round(), torch.randn(600)], 1)
+    places = torch.rand(600, 6, 2)
+    x = torch.stack(
+        [theta[:, :1] * places[..., 0], theta[:, 1:2] + theta[:, 2:] * places[..., 1]], 1
+    )
+    x = (x + 0.1 * torch.randn_like(x)).transpose(1, 2)
+    posterior = train(prior, theta, x, locations=places, epochs=3, exchangeable=True)
+    posterior = posterior.with_prior({"sign": stats.bernoulli(0.8)}).given({"slope": 0.1})
+    posterior.set_default_x(x[0, :4].index_fill(1, torch.tensor([0]), NAN), locations=places[0, :4])
+    posterior.save(tmp_path / "file")
+    loaded = load(tmp_path / "file")
+    assert torch.equal(loaded.sample(9, seed=0), posterior.sample(9, seed=0))
+    assert torch.equal(loaded.predict(3)[..., 1], x[0, :4, 1].expand(3, 4))
+    assert loaded.check().residuals[:, 0].isnan().all()
+    assert loaded.to_inference_data(num_samples=8).posterior_predictive["x"].shape == (4, 2, 4, 2)

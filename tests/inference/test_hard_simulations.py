@@ -42,7 +42,7 @@ def test_columns_are_matched_by_name(train, shift):
     assert posterior.parameter_names == ["a", "b"]
     for observation in (pd.Series({"v": -0.5, "u": 0.3}), pd.DataFrame({"V": [-0.5], "U ": [0.3]})):
         shift.assert_right(posterior.sample(2000, observation))
-    assert posterior.predict(1, pd.Series({"v": -0.5, "u": NAN}))[0, 1] == -0.5
+    assert posterior.predict(1, pd.Series({"v": -0.5, "u": NAN}))[0, 0] == -0.5
     assert "x['v']" in repr(posterior.check(pd.Series({"v": 9.0, "u": 0.3})))
     with pytest.raises(ValueError, match="lacks 'v'"):
         posterior.sample(1, pd.Series({"u": 0.3, "w": 0.1}))
@@ -182,6 +182,9 @@ def test_wall_inside_the_prior_is_never_crossed(train, shift):
     draws = posterior.sample(2000, [0.0, 0.0])
     assert (draws[:, 0] < draws[:, 1]).all()
     assert shift.mass(posterior, [0.0, 0.0])[1].sum() == approx(1, abs=0.04)
+    with pytest.warns(UserWarning, match="of the new prior lies outside"):
+        changed = posterior.with_prior(td.Normal(torch.zeros(2), 0.1))
+    assert (changed.sample(200, [0.0, 0.0]).diff() > 0).all()
 
 
 def test_twenty_simulations_train_with_a_warning(train, shift):

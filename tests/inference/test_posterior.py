@@ -51,7 +51,6 @@ def test_draws_follow_log_prob_which_integrates_to_one(posterior, shift, x):
     assert mass.sum() == approx(1, abs=0.01)
     assert (draws.abs() < 1).all()
     for corner in draws[:20]:
-        corner = (corner * 20).round() / 20
         share = (draws < corner).all(1).float().mean()
         assert share == approx(mass[(grid < corner).all(1)].sum(), abs=0.02)
 
@@ -70,11 +69,9 @@ def test_corner_gives_the_truncated_normal(posterior):
 
 
 def test_map_is_the_highest_point(posterior, shift):
-    grid, mass = shift.mass(posterior, shift.x)
+    grid, _ = shift.mass(posterior, shift.x, side=300)
     mode = posterior.map(shift.x)
-    assert (
-        posterior.log_prob(mode, shift.x) >= posterior.log_prob(grid[mass.argmax()], shift.x) - 1e-4
-    )
+    assert posterior.log_prob(mode, shift.x) >= posterior.log_prob(grid, shift.x).max() - 1e-4
     assert mode[0] == approx(shift.x, abs=0.04)
 
 
@@ -163,3 +160,10 @@ def test_copies_and_threads_draw_alike(posterior, shift):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda row: posterior.sample(100, row, seed=0), x))
     torch.testing.assert_close(found, expected)
+
+
+def test_numbered_columns_in_another_order_are_matched(posterior):
+    swapped = pd.Series([0.25, -0.5])[[1, 0]]
+    assert torch.equal(
+        posterior.sample(5, swapped, seed=1), posterior.sample(5, [0.25, -0.5], seed=1)
+    )

@@ -26,7 +26,8 @@ PRIORS = {
 def test_new_prior_gives_the_exact_posterior(posterior, shift, prior, log_prior):
     changed = posterior.with_prior(prior)
     grid, mass = shift.mass(changed, shift.x)
-    exact = (log_prior(grid) + Normal(shift.x, 0.1).log_prob(grid).sum(1)).softmax(0)
+    log_area = (1 - grid**2).clamp_min(1e-9).log().sum(1) / 2
+    exact = (log_area + log_prior(grid) + Normal(shift.x, 0.1).log_prob(grid).sum(1)).softmax(0)
     assert mass.sum() == approx(1, abs=0.04)
     assert (mass - exact).abs().sum() / 2 < 0.12
 

@@ -127,6 +127,38 @@ def test_only_a_truncated_proposal_can_do_without_the_prior(shift):
         inference.append_simulations(theta, shift.simulate(theta), proposal).train()
         return inference.build_posterior()
 
-    shift.assert_right(train(BoxUniform(shift.x - 0.45, shift.x + 0.45)).sample(4000, shift.x))
+    posterior = train(BoxUniform(shift.x - 0.45, shift.x + 0.45))
+    shift.assert_right(posterior.sample(4000, shift.x))
+    with pytest.raises(ValueError, match="needs the whole prior"):
+        posterior.given({0: -0.5})
     with pytest.raises(ValueError, match="some from the prior"):
         train(Independent(Normal(shift.x, 0.1), 1))
+
+
+def test_proposed_parameters_outside_the_prior_are_left_out(inference, shift):
+    proposal = Independent(Normal(shift.x, 0.5), 1)
+    theta = proposal.sample((300,))
+    outside = int((theta.abs() > 1).any(1).sum())
+    with pytest.warns(UserWarning, match=f"{outside} of 300 proposed parameters lie outside"):
+        inference.append_simulations(theta, shift.simulate(theta), proposal)
+
+
+def test_rounds_with_other_gaps_do_not_leak_either():
+    """The second round lacks a column, so the network can tell which round a row is from."""
+    prior, x = Normal(0.0, 1.0), torch.tensor([1.0, torch.nan])
+    inference = ACE(prior, seed=0, show_progress_bars=False)
+    for proposal, size, gaps in ((prior, 2000, 0), (Normal(0.5, 0.7), 2000, 0 * x)):
+        theta = proposal.sample((size, 1))
+        inference.append_simulations(theta, theta + torch.randn(size, 2) + gaps, proposal)
+    inference.train()
+    draws = inference.build_posterior().sample(10_000, x)
+    assert (draws.mean().item(), draws.std().item()) == approx((0.5, 0.5**0.5), abs=0.06)
+
+
+def test_simulations_beyond_the_earlier_range_start_a_fresh_network(shift):
+    theta, x = shift.pairs(600)
+    x[:300, 1] = 0
+    inference = ACE(shift.prior, seed=0, show_progress_bars=False)
+    for rows in (slice(300), slice(300, None)):
+        inference.append_simulations(theta[rows], x[rows]).train(max_num_epochs=1)
+    assert inference.build_posterior().simulate(theta)[:, 1].std() > 0.1

@@ -60,7 +60,7 @@ class Checker:
 
     def __init__(self, engine: Engine, form: DataFormat, held_out: Observations) -> None:
         self.engine, self.format, self.held_out = engine, form, held_out
-        self._last: list[tuple[Tensor, Tensor]] = []
+        self._last: list[tuple[int, Tensor, Tensor]] = []
 
     def __call__(self, observation: Observations) -> Check:
         """Check one observation."""
@@ -78,17 +78,17 @@ class Checker:
 
     def _reference(self, observation: Observations) -> Tensor:
         """Return the statistics of the held-out simulations, with as much hidden as in x."""
-        any_length = self.format.any_length
-        pattern = observation.present.sum() if any_length else observation.x[0].isnan()
-        for earlier, statistics in self._last:
-            if torch.equal(earlier, pattern):
+        count, gaps = int(observation.present.sum()), observation.x[0].isnan()
+        if self.format.any_length:  # Only the number of points and the channels carry over.
+            gaps = gaps.all(0)
+        for earlier_count, earlier_gaps, statistics in self._last:
+            if earlier_count == count and torch.equal(earlier_gaps, gaps):
                 return statistics
-        if any_length:
-            alike = self._thinned(int(pattern))
-        else:
-            alike = self.held_out._replace(x=self.held_out.x.masked_fill(pattern, torch.nan))
-        statistics = _statistics(self._residuals(alike))
-        self._last = [(pattern, statistics)]
+        alike = self._thinned(count) if self.format.any_length else self.held_out
+        statistics = _statistics(
+            self._residuals(alike._replace(x=alike.x.masked_fill(gaps, torch.nan)))
+        )
+        self._last = [(count, gaps, statistics)]
         return statistics
 
     def _thinned(self, count: int) -> Observations:

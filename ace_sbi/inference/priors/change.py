@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._random import generator_for
 from ...engine import Conditions
+from ...engine.conditions import judge_overlap
 from ...variables import as_marginal
 from .parts import unwrap
 from .prior import Prior
@@ -37,6 +39,9 @@ def change_prior(trained: Prior, conditions: Conditions, prior: Any) -> tuple[Pr
     pairs = enumerate(zip(new.marginals, trained.marginals, strict=True))
     changed = {i: one for i, (one, other) in pairs if one.to_json() != other.to_json()}
     conditions = conditions.with_priors(changed)
+    if not trained.fills_box:
+        draws = new.draw(4000, generator_for(0))
+        judge_overlap(float(trained.log_prob(draws).isfinite().double().mean()))
     return new, replace(conditions, joint_ratio=JointRatio(new, trained) if joint else None)
 
 

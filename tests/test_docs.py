@@ -1,0 +1,28 @@
+"""The code in the manual runs, with training cut short."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    path
+    for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if "```python" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ace_sbi.inference.task.MOST_STEPS", 100)
+    blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), {}
+    torch.manual_seed(0)
+    exec("\n".join(blocks), names)
+    plt.close("all")
+    results = [names[name] for name in ("draws", "values", "theta") if name in names]
+    assert results
+    assert all(result.isfinite().all() for result in results)
