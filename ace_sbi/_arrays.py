@@ -53,7 +53,7 @@ def column_names(value: Any) -> tuple[str, ...] | None:
 
 
 def column_order(value: Any, columns: Sequence[str] | None) -> list[int] | None:
-    """Return where `as_array` finds each of `columns` in a labelled value, or None if unlabelled."""
+    """Return where `as_array` finds each of `columns` in a value, or None if it has no labels."""
     if isinstance(value, pd.DataFrame | pd.Series):
         return _order(list(value.axes[-1]), columns, "The array")
     return _order(list(value), columns, "The array") if isinstance(value, Mapping) else None

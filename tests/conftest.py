@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-import matplotlib
+import matplotlib as mpl
 import pytest
 
 
@@ -20,4 +20,4 @@ def data_folder() -> Path:
 
 
 def pytest_configure():
-    matplotlib.use("Agg")
+    mpl.use("Agg")

@@ -18,8 +18,7 @@ from .reweighting import Reweighted, reweight
 
 DRAWS_AT_ONCE = 4096  # The head's activations then stay in the processor's cache.
 WEIGHTED_AT_ONCE = 2000
-# Bayes factors against the training prior. Under a true prior, one below f has chance under f.
-DOUBTFUL, CONFLICT = 1e-2, 1e-4
+DOUBTFUL = 12  # Within this factor of the least evidence, an answer comes with a warning.
 
 
 class Draws(NamedTuple):
@@ -206,16 +205,18 @@ class Belief:
     def _judge(self, log_evidence: dict[int, float]) -> None:
         """Speak up when the answer rests on the far tail of what the network learnt."""
         row = min(log_evidence, key=log_evidence.__getitem__, default=None)
-        if row is None or log_evidence[row] > math.log(DOUBTFUL):
+        least = self._conditions.least_evidence
+        if row is None or log_evidence[row] > math.log(DOUBTFUL * least):
             return
         given = self._conditions.given
+        which = f" of observation {row}" if len(self) > 1 else ""
+        factor = math.exp(min(700, -log_evidence[row]))
         message = (
             f"The {'given values conflict' if given else 'new prior conflicts'} with the data"
-            f"{f' of observation {row}' if len(self) > 1 else ''}, which become about "
-            f"1e{-log_evidence[row] / math.log(10):.0f} times less likely than under the training "
+            f"{which}, which become about {factor:.2g} times less likely than under the training "
             "prior. The network saw few such simulations, so its answer cannot be trusted. "
             "Check the units and the data, or simulate from that region and train on it."
         )
-        if log_evidence[row] < math.log(CONFLICT) and not given:
+        if log_evidence[row] < math.log(least / len(self)) and not given:
             raise ValueError(message)
         warnings.warn(message, stacklevel=4)

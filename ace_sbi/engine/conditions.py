@@ -25,6 +25,8 @@ class Conditions:
         joint_ratio: For priors that are no product of marginals, log(new / training prior) at
             values (..., L). `priors` then only guide the draws.
         corrected: Whether importance weights correct the network's reading of all this.
+        least_evidence: The Bayes factor against the training prior below which the answer would
+            rest on the network's stray mass. Under a true prior, that has less than this chance.
     """
 
     schema: Schema
@@ -32,6 +34,7 @@ class Conditions:
     priors: Mapping[int, Marginal] = field(default_factory=dict)
     joint_ratio: Callable[[Tensor], Tensor] | None = None
     corrected: bool = True
+    least_evidence: float = 1e-4
 
     def __post_init__(self) -> None:
         for i, value in self.given.items():

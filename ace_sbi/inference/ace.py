@@ -179,6 +179,7 @@ class ACE:
             had_rounds=had_rounds,
             theta=held_out.theta,
             data=held_out.data,
+            count=len(training) + len(validation),
             narrowed=had_rounds and not simulations.proposed.any(),
         )
         self._estimator, self._best_step = ACEEstimator(network, origin), history.best_step

@@ -29,6 +29,7 @@ class Training:
         most_points: The most points that any simulation had.
         had_rounds: Whether some simulations came from a proposal.
         theta, data: Simulations that the network was not trained on.
+        count: The number of usable simulations.
         narrowed: Whether some came from a proposal that the loss did not correct for.
     """
 
@@ -39,6 +40,7 @@ class Training:
     had_rounds: bool
     theta: Tensor
     data: Observations
+    count: int = 10_000
     narrowed: bool = False
 
 
@@ -56,7 +58,9 @@ class ACEEstimator(ConditionalDensityEstimator):
             network, torch.Size([origin.prior.dimension]), torch.Size(origin.format.shape)
         )
         self.origin, self.engine = origin, Engine(network)
-        self.prior, self.conditions = change_prior(origin.prior, Conditions(network.schema), None)
+        # A posterior's far tails are only as good as the number of simulations allows.
+        plain = Conditions(network.schema, least_evidence=min(0.005, 10 / origin.count))
+        self.prior, self.conditions = change_prior(origin.prior, plain, None)
         self.dtype = torch.float64 if origin.double else torch.float32
         self._last: list[tuple[Observations, torch.device, Belief]] = []
 

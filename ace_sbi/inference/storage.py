@@ -12,7 +12,7 @@ from .data_format import DataFormat, Observations
 from .estimator import ACEEstimator, Training
 from .priors import Prior, change_prior
 
-FACTS = "double", "most_points", "had_rounds", "narrowed"
+FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
 
 
 def pack(

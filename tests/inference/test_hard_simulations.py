@@ -203,7 +203,7 @@ def test_no_grad_and_double_as_the_default_type(train, shift):
             shift.assert_right(draws)
             shift.assert_right(posterior.with_prior({0: stats.norm(0.3, 0.1)}).sample(2000), [1])
             assert posterior.map()[0] == approx(shift.x, abs=0.04)
-            assert (posterior.simulate(theta) - theta).std() == approx(0.1, rel=0.2)
+            assert posterior.simulate(shift.x.expand(2000, 2)).mean(0) == approx(shift.x, abs=0.04)
             assert posterior.check().p_value > 0.05
             assert draws.dtype == torch.float32
     finally:

@@ -80,9 +80,10 @@ def test_thin_joint_prior_is_reached_by_tempering(posterior, shift):
     assert changed.log_prob(draws, shift.x).mean() == approx(-entropy, abs=0.4)
 
 
-def test_conflict_with_the_data_is_an_error(posterior, shift):
+@pytest.mark.parametrize("prior", [Normal(-0.9, 0.01), Normal(-0.9, 0.2)])
+def test_conflict_with_the_data_is_an_error(posterior, shift, prior):
     with pytest.raises(ValueError, match="conflicts with the data"):
-        posterior.with_prior({0: Normal(-0.9, 0.01)}).sample(100, shift.x)
+        posterior.with_prior({0: prior}).sample(100, shift.x)
 
 
 @pytest.mark.parametrize(
