@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import embedding, silu
 
 from ..variables import BINS, Batch, Grid, Points, Schema
 
@@ -30,7 +30,8 @@ class LatentValues(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         """Embed values (B, L) as (B, L, width)."""
         rows = self.first_row + (z * self.discrete).long()
-        return torch.addcmul(self.table[rows], self.slope, (z * ~self.discrete)[..., None])
+        vectors = embedding(rows, self.table)  # The gradient of plain indexing is not repeatable.
+        return torch.addcmul(vectors, self.slope, (z * ~self.discrete)[..., None])
 
 
 class LatentEmbedding(nn.Module):

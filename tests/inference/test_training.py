@@ -162,3 +162,11 @@ def test_simulations_beyond_the_earlier_range_start_a_fresh_network(shift):
     for rows in (slice(300), slice(300, None)):
         inference.append_simulations(theta[rows], x[rows]).train(max_num_epochs=1)
     assert inference.build_posterior().simulate(theta)[:, 1].std() > 0.1
+
+
+def test_a_seed_fixes_training_that_is_large_enough_to_use_threads(train):
+    prior = BoxUniform(-torch.ones(10), torch.ones(10))
+    theta = prior.sample((1000,))
+    x = theta + 0.1 * torch.randn_like(theta)
+    first, second = (train(prior, theta, x, epochs=5).sample(9, x[0], seed=0) for _ in range(2))
+    assert torch.equal(first, second)
