@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-__all__ = ["as_array", "column_names", "column_order", "float_type"]
+__all__ = ["as_array", "column_names", "column_order", "float_type", "refuse_infinite"]
 
 
 def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Tensor:
@@ -41,6 +41,13 @@ def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Ten
             return torch.tensor(value, dtype=torch.float64)
         return _stack({f"{what}[{i}]": entry for i, entry in enumerate(value)}, columns)
     return _from_numpy(np.asarray(value), what)
+
+
+def refuse_infinite(values: Tensor, what: str) -> None:
+    """Raise an error that names the first infinite entry, if there is one."""
+    if values.isinf().any():
+        entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
+        raise ValueError(f"{what}[{entry}] is inf. Write NaN for a value that was not observed.")
 
 
 def column_names(value: Any) -> tuple[str, ...] | None:

@@ -92,6 +92,12 @@ class Conditions:
         """The new priors of latents that are not fixed."""
         return {i: prior for i, prior in self.priors.items() if i not in self.given}
 
+    @property
+    def movable(self) -> Tensor:
+        """Which latents (L,) are neither discrete nor fixed."""
+        latents = enumerate(self.schema.latents)
+        return torch.tensor([not v.num_classes and i not in self.given for i, v in latents])
+
     def tell(self, batch: Batch) -> Batch:
         """Return the batch with these conditions in its latent tokens."""
         if not (self.given or self.priors):

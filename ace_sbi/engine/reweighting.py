@@ -85,13 +85,12 @@ def _move(
     proposal: Proposal, particles: Particles, power: float, jumps: int, generator: torch.Generator
 ) -> Particles:
     """Take Metropolis steps, along differences between particles, until they have all moved."""
-    conditions, count = proposal.conditions, len(particles.z)
-    free = [not v.num_classes and i not in conditions.given for i, v in enumerate(proposal.latents)]
+    free, count = proposal.conditions.movable, len(particles.z)
     moves = torch.zeros(count)
-    for _ in range(MOST_MOVES if any(free) else 0):
+    for _ in range(MOST_MOVES if free.any() else 0):
         first, second = particles.z[torch.randint(count, (2, count), generator=generator)]
-        length = 2 / math.sqrt(sum(free)) * 0.1 ** uniform(generator, count, 1)
-        trial = proposal.score(particles.z + length * (first - second) * torch.tensor(free))
+        length = 2 / math.sqrt(free.sum()) * 0.1 ** uniform(generator, count, 1)
+        trial = proposal.score(particles.z + length * (first - second) * free)
         gain = trial.proposal - particles.proposal
         gain += power * (trial.log_weights - particles.log_weights)
         accept = uniform(generator, count).log() < gain

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arrays import as_array, float_type
+from .._arrays import as_array, float_type, refuse_infinite
 
 
 class Observations(NamedTuple):
@@ -71,9 +71,7 @@ class DataFormat:
     def read(self, x: Any, locations: Any = None) -> Observations:
         """Take in one observation or a batch of them."""
         values = as_array(x, "x", self.labels(x)).detach()
-        if values.isinf().any():
-            entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
-            raise ValueError(f"x[{entry}] is inf. Write NaN for a value that was not observed.")
+        refuse_infinite(values, "x")
         batch = self._batched(values)
         if not batch.shape[1]:
             raise ValueError("x has no points. For the prior, pass one point that is NaN.")

@@ -40,8 +40,8 @@ class Training:
     had_rounds: bool
     theta: Tensor
     data: Observations
-    count: int = 10_000
-    narrowed: bool = False
+    count: int
+    narrowed: bool
 
 
 class _ReadsNaN(nn.Identity):
@@ -145,19 +145,12 @@ class ACEEstimator(ConditionalDensityEstimator):
         return -self.log_prob(input, condition, **kwargs)[0]
 
     @cached_property
-    def movable(self) -> Tensor:
-        """Which parameters (D,) are neither discrete nor fixed."""
-        latents = enumerate(self.net.schema.latents)
-        return torch.tensor(
-            [not v.num_classes and i not in self.conditions.given for i, v in latents]
-        )
-
-    @cached_property
     def _inner_bounds(self) -> tuple[Tensor, Tensor]:
         low = self.prior.low.maximum(self.origin.prior.low).to(self.dtype)
         high = self.prior.high.minimum(self.origin.prior.high).to(self.dtype)
         low, high = low.nextafter(high), high.nextafter(low)
-        return low.where(self.movable, -torch.inf), high.where(self.movable, torch.inf)
+        movable = self.conditions.movable
+        return low.where(movable, -torch.inf), high.where(movable, torch.inf)
 
 
 def _same(one: Tensor | None, other: Tensor | None) -> bool:

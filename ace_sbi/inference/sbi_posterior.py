@@ -157,7 +157,7 @@ class SbiPosterior(DirectPosterior):
         def log_prob(theta: Tensor) -> Tensor:
             return estimator.believe(observation).log_prob(theta[:, None])[:, 0]
 
-        mode = find_mode(log_prob, starts, estimator.movable, num_to_optimize, num_iter)
+        mode = find_mode(log_prob, starts, estimator.conditions.movable, num_to_optimize, num_iter)
         return estimator.inside(mode.to(estimator.dtype)).to(self._device)
 
     def _draw(self, sample_shape: Shape, observations: Observations, seed: int | None) -> Tensor:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._arrays import refuse_infinite
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -122,7 +124,5 @@ def _with_last_axis(values: Tensor, what: str, leading: Sequence[int | str], siz
     if full.ndim != len(expected) or any(a != b for a, b in pairs if isinstance(a, int)):
         shape = ", ".join(map(str, leading if size == 1 else expected))
         raise ValueError(f"{what} has shape {tuple(values.shape)}, but ({shape}) was expected.")
-    if full.isinf().any():
-        entry = ", ".join(map(str, values.isinf().nonzero()[0].tolist()))
-        raise ValueError(f"{what}[{entry}] is inf. Write NaN for a value that was not observed.")
+    refuse_infinite(values, what)
     return full

@@ -14,11 +14,12 @@ from torch import Tensor
 from ..._random import generator_for, uniform
 from ...engine import Engine
 from ..data_format import DataFormat, Observations
+from ..unfamiliar import MORE_POINTS
 
 FOLDS = 7
 LEVEL = 0.05
 WORST = 100.0
-FEWEST_ALIKE, MORE_POINTS = 100, 1.5
+FEWEST_ALIKE = 100
 
 
 @dataclass(frozen=True, repr=False)
