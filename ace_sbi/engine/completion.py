@@ -5,18 +5,18 @@ came before. For a Markov series the chain is exact, and it takes O(log T) passe
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..network import Mixture, Network
-from ..variables import Points
-from .passes import parts, predictive, rows_of
+from ..variables import Grid, Points
+from .passes import conditioned, parts, predictive, rows_of
 
 MOST_ROUNDS = 8  # Passes into which one level of a short series is split, in case it is not Markov.
 LONG = 256
+FIELD_LINKS = 48  # Passes for a grid of several axes, where no few values screen off the rest.
 
 
 def draw_data(
@@ -69,12 +69,11 @@ def _chain(
 ) -> None:
     """Write into x, link by link, the values that `choose` gives for the missing entries."""
     for rows in parts(network, x):
-        places, latents = rows_of(locations, rows), z[rows].float()
+        places = rows_of(locations, rows)
         links = _links(network, missing[rows], places)
         for link in links[missing[rows]].unique():
             asked = missing[rows] & (links == link)
-            batch = network.schema.context(x[rows], places)
-            batch = replace(batch, latents=latents, known=~latents.isnan())
+            batch = conditioned(network, x[rows], places, z[rows])
             x[rows] = choose(rows, asked, predictive(network, batch, asked)).where(asked, x[rows])
 
 
@@ -85,11 +84,32 @@ def _links(network: Network, missing: Tensor, locations: Tensor | None) -> Tenso
     if isinstance(layout, Points) and layout.independent:
         return channel.expand(missing.shape)
     points = missing.any(-1).flatten(1)
+    if isinstance(layout, Grid) and len(layout.shape) > 1:
+        number = _number(points, _dithered(layout.shape).expand(points.shape))
+        # Early values settle the whole, so they come few at a time. Each channel lags one link.
+        link = (FIELD_LINKS * (number / points.sum(1, keepdim=True).clamp_min(1)).sqrt()).long()
+        return (link[..., None] + channel).view(missing.shape)
     order = torch.arange(points.shape[1]).expand(points.shape)
     if locations is not None:
         order = torch.from_numpy(np.lexsort(locations.movedim(-1, 0).flip(0).numpy()))
-    number = torch.empty_like(order).scatter_(1, order, points.gather(1, order).cumsum(1))
+    number = _number(points, order)
     stride = (number & -number).clamp_min(1)  # Numbers 8, then 4 and 12, then 2, 6, 10, ...
     rounds = torch.where(points.sum(1, keepdim=True) > LONG, 1, max(1, MOST_ROUNDS // channels))
     link = -stride * MOST_ROUNDS + number // (2 * stride) % rounds
     return (link[..., None] * channels + channel).view(missing.shape)
+
+
+def _number(chosen: Tensor, order: Tensor) -> Tensor:
+    """Count the chosen points (B, N) from 1, in an order."""
+    return torch.empty_like(order).scatter_(1, order, chosen.gather(1, order).cumsum(1))
+
+
+def _dithered(shape: tuple[int, ...]) -> Tensor:
+    """Order a grid as Bayer's dither does, so that successive points lie far apart."""
+    index = torch.cartesian_prod(*map(torch.arange, shape)).view(-1, len(shape))
+    rank = torch.zeros(len(index), dtype=torch.long)
+    for bit in range(max(shape).bit_length()):
+        bits = index >> bit & 1
+        for axis in [*range(1, len(shape)), 0]:
+            rank = 2 * rank + (bits[:, axis] ^ bits[:, 0] * (axis > 0))
+    return rank.argsort()

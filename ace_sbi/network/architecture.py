@@ -1,18 +1,24 @@
-"""The size of a network."""
+"""The size and the options of a network."""
 
 from dataclasses import dataclass
 
-from ..variables import Grid, Schema
+from ..variables import Batch, Grid, Schema
 
 MOST_PATCHES, MOST_POINTS = 64, 128  # Beyond these, attention costs more than it gives.
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The size of a network.
+    """The size and the options of a network.
 
-    With `summaries`, the data tokens are pooled into that many context tokens before attention,
-    so that the cost grows only linearly with the length of the data.
+    Attributes:
+        summaries: Pool the data tokens into this many before attention, so that the cost grows
+            only linearly with the length of the data.
+        halo: On a grid, a token also reads this many values beside its patch, along each axis.
+        bridges: In a series, a hidden value is predicted from the nearest seen ones directly.
+        frequencies: Locations are read as they are, and as this many waves.
+        nearness: Points attend more to those close by.
+        clues: The number of hints that a task computes from the data for each latent's token.
     """
 
     width: int = 32
@@ -21,14 +27,34 @@ class Architecture:
     components: int = 10
     data_components: int = 3
     summaries: int | None = None
+    halo: int = 0
+    bridges: bool = False
+    frequencies: int = 4
+    nearness: bool = True
+    clues: int = 0
 
     @classmethod
-    def suited_to(cls, schema: Schema, length: int) -> "Architecture":
-        """Return a size for data whose first axis is usually this long."""
-        layout = schema.layout
+    def suited_to(cls, schema: Schema, examples: Batch) -> "Architecture":
+        """Return an architecture for data like these."""
+        layout, tokens = schema.layout, examples.seen.shape[1]
         width = 32 if len(schema.latents) <= 5 and layout.token_size <= 8 else 64
         if isinstance(layout, Grid):
-            return cls(width, summaries=8 if len(layout.centers()) > MOST_PATCHES else None)
+            series = _is_series(layout, examples[:2000])
+            summaries = 8 if tokens > MOST_PATCHES else None
+            return cls(width, summaries=summaries, bridges=series)
         if layout.independent:
             return cls(width, summaries=4)
-        return cls(width, heads=4, summaries=16 if length > MOST_POINTS else None)
+        return cls(width, heads=4, summaries=16 if tokens > MOST_POINTS else None)
+
+
+def _is_series(layout: Grid, examples: Batch) -> bool:
+    """Tell whether neighbours are tied more closely than distant values, unlike replicates."""
+    if len(layout.shape) > 1 or layout.shape[0] < 4:
+        return False
+    scores = layout.join(examples.features[..., 1:].where(examples.seen[..., None], float("nan")))
+    scores = scores - scores.nanmean(0)
+    near, far = (
+        (scores[:, lag:] * scores[:, :-lag]).nanmean(0).abs().nanmean()
+        for lag in (1, layout.shape[0] // 2)
+    )
+    return bool(near - far > 0.1 * scores.square().nanmean())

@@ -1,5 +1,6 @@
 """The transformer block."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
@@ -31,7 +32,14 @@ class Block(nn.Module):
         if keep < tokens.shape[1]:
             tokens, query = tokens[:, :keep], query[:, :, :keep]
             bias = None if bias is None else bias[:, :, :keep]
-        mixed = scaled_dot_product_attention(query, key, value, bias)
+        mixed = _attend(query, key, value, bias)
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
         gate, value = self.expand(self.gate_norm(tokens)).chunk(2, -1)
         return tokens + self.contract(silu(gate) * value)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    if query.is_cpu and query.dtype == torch.bfloat16 and bias is None:
+        # The gradient of torch's fused kernel is six times slower than this.
+        return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+    return scaled_dot_product_attention(query, key, value, bias)

@@ -8,9 +8,11 @@ from torch.distributions import Distribution, constraints
 from torch.special import log_ndtr, ndtri
 
 from .._random import uniform
+from ..variables.marginals.base import normal_cdf
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NARROW_CELL = 0.1
+NODES = 12  # Evenly spaced quantiles of each component.
 
 
 class Mixture(Distribution):
@@ -39,6 +41,11 @@ class Mixture(Distribution):
         """The variance."""
         squares = (self.loc - self.mean).square() + (2 * self.log_scale).exp()
         return (self.logits.softmax(0) * squares).sum(0)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        """Return the probability of at most `value`, which may have further axes in front."""
+        standard = (value.unsqueeze(-self.loc.ndim) - self.loc) * (-self.log_scale).exp()
+        return (self.logits.softmax(0) * normal_cdf(standard)).sum(-self.loc.ndim)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Return the log density."""
@@ -73,6 +80,36 @@ class Mixture(Distribution):
         scale = self.log_scale.expand(-1, *shape).gather(0, component)[0].exp()
         noise = torch.randn(shape, generator=generator, dtype=loc.dtype)
         return torch.addcmul(loc, scale, noise.to(loc.device))
+
+    def quadrature(self) -> tuple[Tensor, Tensor]:
+        """Return values and weights (Q, ...) whose weighted sums stand for expectations."""
+        nodes = ndtri((torch.arange(NODES).to(self.loc) + 0.5) / NODES)
+        nodes = (nodes / nodes.std(correction=0)).view(-1, *[1] * self.loc.ndim)
+        values = self.loc + self.log_scale.exp() * nodes
+        weights = (self.logits.softmax(0) / NODES).expand_as(values)
+        return values.flatten(0, 1), weights.flatten(0, 1)
+
+    def draw_tilted(
+        self, edges: Tensor, factors: Tensor, shape: torch.Size, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Draw from the density times a step function, and return that product's log mass too.
+
+        The step function is `factors[i]` between `edges[i]` and `edges[i + 1]`.
+        """
+        parameters = self.parameters.double().expand(-1, *shape).flatten(1)
+        full = Mixture(parameters)
+        scale = full.log_scale.exp()
+        below = normal_cdf((edges[:, None, None] - full.loc) / scale)
+        masses = (below.diff(dim=0) + 1e-30) * full.logits.softmax(0) * factors[:, None, None]
+        cumulative = masses.flatten(0, 1).cumsum(0)
+        first, second = uniform(generator, 2, shape.numel()).to(parameters)
+        chosen = (cumulative[:-1] <= first * cumulative[-1]).sum(0)
+        step, component, draw = chosen // len(scale), chosen % len(scale), torch.arange(len(first))
+        level = below[step, component, draw].lerp(below[step + 1, component, draw], second)
+        normal = ndtri(level.clamp(1e-300, 1 - 1e-16))
+        values = full.loc[component, draw] + scale[component, draw] * normal
+        values = values.clamp(edges[step], edges[step + 1])
+        return values.to(self.loc).view(shape), cumulative[-1].log().view(shape)
 
     def _mix(self, terms: Tensor) -> Tensor:
         return (self.logits.log_softmax(0) + terms).logsumexp(0)

@@ -4,11 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, silu
+from torch.nn.functional import embedding, pad, silu
 
 from ..variables import BINS, Batch, Grid, Points, Schema
+from .architecture import Architecture
 
-FREQUENCIES = 4
 MOST_LEARNED_PLACES = 256
 
 
@@ -20,7 +20,7 @@ class LatentValues(nn.Module):
 
     def __init__(self, schema: Schema, width: int) -> None:
         super().__init__()
-        classes = torch.tensor([latent.num_classes for latent in schema.latents])
+        classes = torch.tensor([latent.num_classes for latent in schema.latents]).long()
         rows = classes.clamp_min(1)
         self.register_buffer("discrete", classes > 0, persistent=False)
         self.register_buffer("first_row", rows.cumsum(0) - rows, persistent=False)
@@ -37,14 +37,16 @@ class LatentValues(nn.Module):
 class LatentEmbedding(nn.Module):
     """One token for each latent: its identity, plus its value, its histogram or nothing."""
 
-    def __init__(self, schema: Schema, width: int) -> None:
+    def __init__(self, schema: Schema, architecture: Architecture) -> None:
         super().__init__()
+        width, clues = architecture.width, architecture.clues
         self.identity = nn.Parameter(0.5 * torch.randn(len(schema.latents), width))
         self.value = LatentValues(schema, width)
         # Without biases a flat histogram adds nothing, so it need not be computed.
         self.histogram = nn.Sequential(
             nn.Linear(BINS, width, bias=False), nn.SiLU(), nn.Linear(width, width, bias=False)
         )
+        self.clues = nn.Linear(clues, width, bias=False) if clues else None
 
     def forward(self, batch: Batch) -> Tensor:
         """Return tokens (B, L, width)."""
@@ -52,6 +54,8 @@ class LatentEmbedding(nn.Module):
         if batch.known.any():
             values = self.value(batch.latents.where(batch.known, 0.0))
             tokens = tokens + values * batch.known[..., None]
+        if self.clues is not None:
+            tokens = tokens + self.clues(batch.clues)
         if batch.histograms is not None:
             tokens = tokens + self.histogram((batch.histograms * BINS).sqrt() - 1)
         return tokens
@@ -62,16 +66,21 @@ class DataEmbedding(nn.Module):
 
     centers: Tensor | None
     frequencies: Tensor
+    windows: Tensor | None
 
-    def __init__(self, layout: Grid | Points, width: int) -> None:
+    def __init__(self, layout: Grid | Points, architecture: Architecture) -> None:
         super().__init__()
+        width, waves, halo = architecture.width, architecture.frequencies, architecture.halo
         centers = layout.centers() if isinstance(layout, Grid) else None
         self.register_buffer("centers", centers, persistent=False)
-        frequencies = math.pi / 2 * torch.arange(1, FREQUENCIES + 1)
+        frequencies = math.pi / 2 * torch.arange(1, waves + 1)
         self.register_buffer("frequencies", frequencies, persistent=False)
-        self.values = nn.Linear(3 * layout.token_size, width)
+        windows = layout.windows(halo) if halo and isinstance(layout, Grid) else None
+        self.register_buffer("windows", windows, persistent=False)
+        read = layout.token_size if windows is None else windows.shape[1]
+        self.values = nn.Linear(3 * read, width)
         self.mix = nn.Linear(width, width)
-        self.location = nn.Linear(1 + (1 + 2 * FREQUENCIES) * layout.location_size, 3 * width)
+        self.location = nn.Linear(1 + (1 + 2 * waves) * layout.location_size, 3 * width)
         nn.init.zeros_(self.location.weight[:width])
         nn.init.zeros_(self.location.bias)
         # Neighbours in a short vector may be unrelated statistics, so each place learns its own.
@@ -87,5 +96,9 @@ class DataEmbedding(nn.Module):
         waves = torch.cat([one, locations, angles.sin(), angles.cos()], -1)
         gain, inner, outer = (self.location(waves) + self.places).chunk(3, -1)
         seen = batch.seen[..., None]
-        values = self.values(torch.cat([batch.features * seen, ~seen], -1).flatten(2)) * (1 + gain)
+        values = torch.cat([batch.features * seen, ~seen], -1)
+        if self.windows is not None:
+            entries = (3 * self.windows[..., None] + torch.arange(3).to(self.windows)).flatten()
+            values = pad(values.flatten(1), (3, 0)).index_select(1, entries)
+        values = self.values(values.view(*seen.shape[:2], self.values.in_features)) * (1 + gain)
         return values + outer + self.mix(silu(values + inner))

@@ -65,15 +65,16 @@ class LatentHead(nn.Module):
             scores[..., i] = self._conditional(i, hidden[:, :, i]).log_prob(z[..., i])
         return scores * present
 
-    def walk(self, tokens: Tensor, choose: Choose) -> Tensor:
+    def walk(self, tokens: Tensor, choose: Choose, count: int | None = None) -> Tensor:
         """Go through the conditionals in turn, and return the values (B, S, L) that were chosen.
 
         `choose(i, conditional)` gives values (B, S) of latent i, by a draw or otherwise.
+        With `count`, the walk ends after that many latents.
         """
         start, slope, shift = (part[:, :, None].unbind(1) for part in self._read(tokens))
         chosen: list[Tensor] = []
         state = start[0]
-        for i in range(len(self.classes)):
+        for i in range(count or len(self.classes)):
             if i:
                 signal = self._signal(i - 1, slope[i - 1], shift[i - 1], chosen[-1])
                 state = self._message(signal).add_(state + (start[i] - start[i - 1]))

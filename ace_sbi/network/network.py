@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..variables import Batch, Points, Schema
+from ..variables import Batch, Grid, Points, Schema
 from .architecture import Architecture
 from .attention import Block
+from .bridges import Bridges
 from .distributions import Mixture
 from .embedding import DataEmbedding, LatentEmbedding
 from .heads import LatentHead, MixtureLayer
@@ -29,8 +30,8 @@ class Network(nn.Module):
         super().__init__()
         self.schema, self.architecture = schema, architecture
         layout, width, summaries = schema.layout, architecture.width, architecture.summaries
-        self.embed_latents = LatentEmbedding(schema, width)
-        self.embed_data = DataEmbedding(layout, width)
+        self.embed_latents = LatentEmbedding(schema, architecture)
+        self.embed_data = DataEmbedding(layout, architecture)
         self.pool = Pooling(layout, width, summaries) if summaries else None
         self.blocks = nn.ModuleList(
             Block(width, architecture.heads) for _ in range(architecture.layers)
@@ -38,6 +39,9 @@ class Network(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.latent_head = LatentHead(schema, width, architecture.components)
         self.data_head = MixtureLayer(width, architecture.data_components, layout.token_size)
+        self.bridges = None
+        if architecture.bridges and isinstance(layout, Grid) and len(layout.shape) == 1:
+            self.bridges = Bridges(layout, width)
         self.float()
 
     @property
@@ -49,13 +53,15 @@ class Network(nn.Module):
         """Condition on a batch."""
         latents, data = self.embed_latents(batch), self.embed_data(batch)
         asked = batch.asked if batch.asked is not None and batch.asked.any() else None
-        bias = None
+        bias = ends = None
+        if self.bridges is not None and (ends := self.bridges.ends(batch)) is not None:
+            data = data + self.bridges.read(ends)
         if self.pool is None and not isinstance(self.schema.layout, Points):
             context, targets = data, data[:, :0]  # Every patch is context and target at once.
         else:
             wanted = _to_front(torch.zeros_like(batch.seen) if asked is None else asked)
             targets = _take(data, wanted)
-            asked = None if asked is None else _take(asked, wanted)
+            asked, ends = (None if part is None else _take(part, wanted) for part in (asked, ends))
             if self.pool is None:
                 shown = _to_front(batch.seen)
                 context, bias = _take(data, shown), self._bias(batch, shown, wanted)
@@ -70,22 +76,34 @@ class Network(nn.Module):
         tokens = self.norm(tokens)
         if asked is None:
             return Output(tokens, None)
-        parameters = self.data_head(tokens[:, -asked.shape[1] :]).view(asked.numel(), -1)
-        rows = asked.flatten().nonzero()[:, 0]
-        return Output(tokens[:, :count], Mixture(parameters.index_select(0, rows).T.contiguous()))
+        with torch.autocast(tokens.device.type, enabled=False):  # Sharp answers need all digits.
+            answer = self._answer(tokens[:, -asked.shape[1] :], asked, ends)
+        return Output(tokens[:, :count], answer)
 
-    def _bias(self, batch: Batch, shown: Tensor, wanted: Tensor) -> Tensor:
+    def _answer(self, tokens: Tensor, asked: Tensor, ends: Tensor | None) -> Mixture:
+        """Read the asked values' mixtures off their tokens."""
+        rows = asked.flatten().nonzero()[:, 0]
+        parameters = self.data_head(tokens).view(asked.numel(), -1).index_select(0, rows).T
+        if self.bridges is None or ends is None:
+            return Mixture(parameters.contiguous())
+        logits, means, log_scales = parameters.chunk(3)
+        shifts = self.bridges.shifts(tokens, ends).flatten().index_select(0, rows)
+        return Mixture(torch.cat([logits, means + shifts, log_scales]))
+
+    def _bias(self, batch: Batch, shown: Tensor, wanted: Tensor) -> Tensor | None:
         """Hide the padding among points, and give each head its own taste for near ones."""
+        count = len(self.schema.latents)
+        hidden = pad(~_take(batch.seen, shown).any(-1), (count, 0))[:, None, None]
+        if not self.architecture.nearness:
+            return torch.where(hidden, -torch.inf, 0.0).float() if hidden.any() else None
         assert batch.locations is not None
         places = _take(batch.locations, torch.cat([shown, wanted], 1))
         distance = torch.cdist(
             places, places[:, : shown.shape[1]], compute_mode="donot_use_mm_for_euclid_dist"
         )
         slopes = 3.0 ** torch.arange(self.architecture.heads).to(distance) - 1
-        count = len(self.schema.latents)
         bias = pad(distance, (count, 0, count, 0))[:, None] * -slopes[:, None, None]
-        hidden = pad(~_take(batch.seen, shown).any(-1), (count, 0))
-        return bias.masked_fill_(hidden[:, None, None], -torch.inf)
+        return bias.masked_fill_(hidden, -torch.inf)
 
 
 def _to_front(mask: Tensor) -> Tensor:

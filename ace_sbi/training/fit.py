@@ -63,12 +63,12 @@ def fit(
             total = torch.zeros((), device=device)
             for step in steps:
                 batch = task.batch(settings.batch_size, generator_for(seed, step)).to(device)
-                mean = loss(learner.network, batch).mean()
+                mean = loss(learner.network, batch, settings).mean()
                 rate = settings.learning_rate * history.rate(step)
                 learner.descend(mean, rate, history.weight_decay(settings), step)
                 total += mean.detach()
                 bar.update()
-            score = _validate(learner.average, validation)
+            score = _validate(learner.average, validation, settings)
             history.record(steps.stop, float(total) / len(steps), score, settings)
             if history.best_step == history.step:
                 learner.keep_as_best()
@@ -88,10 +88,10 @@ def _first_network(task: Source, start: Network | None, seed: int) -> Network:
 
 
 @torch.no_grad()
-def _validate(network: Network, batch: Batch) -> float:
+def _validate(network: Network, batch: Batch, settings: Settings) -> float:
     rows = max(32, min(512, VALUES_AT_ONCE // max(1, batch.seen[0].numel())))
     parts = (batch[i : i + rows].to(network.device) for i in range(0, len(batch), rows))
-    score = float(torch.cat([loss(network, part) for part in parts]).mean())
+    score = float(torch.cat([loss(network, part, settings) for part in parts]).mean())
     if math.isnan(score):
         raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")
     return score

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..network import Network
 from .muon import Muon
+from .precision import precision
 from .schedule import Settings
 
 AVERAGE_DECAY = 0.99
@@ -16,7 +17,7 @@ class Learner:
     """Muon on the matrices, AdamW on the rest, a running average of the weights, and its best."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
-        self.network, self.clip_norm = network, settings.clip_norm
+        self.network, self.settings = network, settings
         self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
         self.weights: list[Tensor] = list(network.parameters())
         self.averages: list[Tensor] = list(self.average.parameters())
@@ -38,12 +39,13 @@ class Learner:
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         for weight, gradient in zip(self.weights, gradients, strict=True):
             weight.grad = gradient.contiguous()
-        if self.clip_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=True)
+        if self.settings.clip_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip_norm, foreach=True)
         self.optimizers[0].param_groups[0]["weight_decay"] = weight_decay
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
+            with precision(self.settings, self.network.device):
+                optimizer.step()
         with torch.no_grad():
             torch._foreach_lerp_(
                 self.averages, self.weights, max(1 - AVERAGE_DECAY, 9 / (step + 9))

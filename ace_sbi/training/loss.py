@@ -5,21 +5,31 @@ from torch import Tensor
 
 from ..network import Mixture, Network
 from ..variables import Batch
+from .precision import precision
+from .schedule import Settings
 
 WORST_DATA_LOSS = 50.0  # An outlier beyond this teaches nothing, and would swamp the gradient.
 LIKELIHOOD_WEIGHT = 3  # Problems with all latents known are few, and `simulate` rests on them.
 
 
-def loss(network: Network, batch: Batch) -> Tensor:
+def loss(network: Network, batch: Batch, settings: Settings) -> Tensor:
     """Return each problem's loss (B,): that of its joint latents, plus its mean data loss."""
-    output = network(batch)
-    candidates = batch.latents[:, None] if batch.rivals is None else batch.rivals
-    scores = (network.latent_head(output.latents, candidates) * ~batch.known[:, None]).sum(-1)
-    total = -scores[:, 0] if batch.rivals is None else _contrast(scores, batch)
+    with precision(settings, network.device):
+        output = network(batch)
+    total = _latent_loss(network, output.latents, batch)
     if output.data is not None:
-        weight = batch.latents.shape[1] * torch.where(batch.known.all(1), LIKELIHOOD_WEIGHT, 1)
-        total = total + weight * _data_loss(output.data, batch)
+        weight = settings.data_weight * max(1, batch.latents.shape[1])
+        weights = weight * torch.where(batch.known.all(1), LIKELIHOOD_WEIGHT, 1)
+        total = total + weights * _data_loss(output.data, batch)
     return total
+
+
+def _latent_loss(network: Network, tokens: Tensor, batch: Batch) -> Tensor:
+    if not network.schema.latents:
+        return tokens.sum((1, 2))
+    candidates = batch.latents[:, None] if batch.rivals is None else batch.rivals
+    scores = (network.latent_head(tokens, candidates) * ~batch.known[:, None]).sum(-1)
+    return -scores[:, 0] if batch.rivals is None else _contrast(scores, batch)
 
 
 def _data_loss(data: Mixture, batch: Batch) -> Tensor:

@@ -51,4 +51,4 @@ def _orthogonalize(squares: Tensor) -> Tensor:
     for _ in range(5):
         gram = squares @ squares.mT
         squares = torch.baddbmm(squares, gram.baddbmm(gram, gram, beta=b, alpha=c), squares, beta=a)
-    return squares
+    return squares.float()

@@ -21,6 +21,8 @@ class Settings:
     max_steps: int = 20_000
     tolerance: float = 0.065  # The gain in nats that is worth half as many steps again.
     patience: int | None = None  # Instead, stop after this many steps without any gain.
+    data_weight: float = 1.0  # Of the mean loss on data, against the mean loss on latents.
+    mixed_precision: bool = False  # Multiply in bfloat16 where the hardware is faster at it.
 
 
 @dataclass

@@ -50,7 +50,9 @@ class Task:
         x = self._held_out[1]
         scale = Scale.fit(x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
         self.schema = Schema(self.latents, data, scale)
-        self.architecture = architecture or Architecture.suited_to(self.schema, x.shape[1])
+        self.architecture = architecture or Architecture.suited_to(
+            self.schema, self.schema.examples(*self._held_out)
+        )
         self.settings = settings or Settings()
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:

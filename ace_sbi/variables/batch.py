@@ -21,6 +21,7 @@ class Batch:
     seen: Tensor  # (B, N, P)
     locations: Tensor | None = None  # (B, N, K), unless the data lie on a grid
     histograms: Tensor | None = None  # (B, L, BINS): factors on the training prior
+    clues: Tensor | None = None  # (B, L, F): what the seen data suggest of each latent
     cells: Tensor | None = None  # (B, N, P, 2), wherever values are asked
     asked: Tensor | None = None  # (B, N, P)
     # When latents do not all come from the prior, they are ranked among rivals instead.

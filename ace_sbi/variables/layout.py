@@ -48,11 +48,24 @@ class Grid:
         axes = [(2 * torch.arange(count).float() + 1) / count - 1 for count in self.counts]
         return torch.cartesian_prod(*axes).view(-1, len(axes))
 
+    def windows(self, halo: int) -> Tensor:
+        """Number the tokens' values from 1, and return those (N, W) in and around each patch.
+
+        The number 0 stands for a place beyond the grid.
+        """
+        count = math.prod(self.counts) * self.token_size
+        numbers = self.join(torch.arange(1, count + 1).view(1, -1, self.token_size, 1))[0, ..., 0]
+        margins = [m for excess in reversed(self._excess) for m in (halo, halo + excess)]
+        numbers = pad(numbers, [0, 0, *margins])
+        for axis, side in enumerate(self.patch):
+            numbers = numbers.unfold(axis, side + 2 * halo, side)
+        return numbers.reshape(math.prod(self.counts), -1)
+
     def cut(self, x: Tensor) -> Tensor:
         """Cut (B, *shape, C, F) into tokens (B, N, P, F), padded with zeros."""
         axes = range(len(self.shape))
         sides = [(self.counts[axis], self.patch[axis]) for axis in axes]
-        margins = [m for a in reversed(axes) for m in (0, math.prod(sides[a]) - self.shape[a])]
+        margins = [m for excess in reversed(self._excess) for m in (0, excess)]
         x = pad(x, [0, 0, 0, 0, *margins]).view(len(x), *sum(sides, ()), *x.shape[-2:])
         x = x.movedim([2 * axis + 1 for axis in axes], [axis + 1 for axis in axes])
         return x.reshape(len(x), -1, self.token_size, x.shape[-1])
@@ -65,6 +78,10 @@ class Grid:
         padded = (count * side for count, side in zip(self.counts, self.patch, strict=True))
         x = x.reshape(len(x), *padded, self.channels, size)
         return x[(slice(None), *map(slice, self.shape))]
+
+    @property
+    def _excess(self) -> list[int]:
+        return [-size % side for size, side in zip(self.shape, self.patch, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ class Schema:
 
     def encode_latents(self, values: Tensor) -> Tensor:
         """Map float64 latents (..., L) to the network's space."""
-        return torch.stack([v.encode(values[..., i]) for i, v in enumerate(self.latents)], -1)
+        columns = [v.encode(values[..., i]) for i, v in enumerate(self.latents)]
+        return torch.stack(columns, -1) if columns else values
 
     def decode_latents(self, z: Tensor) -> Tensor:
         """Map latents (..., L) from the network's space to float64 values."""

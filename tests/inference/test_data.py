@@ -47,7 +47,6 @@ def test_completion_keeps_the_data_and_is_joint(oup):
     assert ours == approx(theirs, abs=0.12)  # 0.8, where independent draws would give 0.
 
 
-@pytest.mark.xfail(reason="neighbours in different patches are tied too loosely: docs/limits.md")
 @pytest.mark.parametrize("rate", [0.3, 1.0])
 def test_steps_of_a_forecast_are_those_of_the_simulator(oup, rate):
     draws = forecast(oup, rate)[1].flatten(0, 1)

@@ -68,7 +68,9 @@ def test_training_and_inference_score_one_distribution(fitted):
     z = schema.encode_latents(latents)
     slopes = sum(v.log_slope(latents[:, i], z[:, i]) for i, v in enumerate(schema.latents))
     scores = engine.condition(x, locations).log_prob(latents[None])[0]
-    torch.testing.assert_close(scores, slopes - loss(engine.network, batch), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        scores, slopes - loss(engine.network, batch, Settings()), rtol=1e-4, atol=1e-4
+    )
 
 
 def test_hidden_values_never_reach_the_network(fitted):
