@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._loading import load
 from .engine import Belief, Engine
+from .images import ImageModel
 from .network import Architecture
+from .optimization import Optimizer, minimize
 from .training import Masking, Settings, Task, fit
 from .variables import Grid, Histogram, Kind, Points
 
@@ -20,13 +22,16 @@ __all__ = [
     "Engine",
     "Grid",
     "Histogram",
+    "ImageModel",
     "Kind",
     "Masking",
+    "Optimizer",
     "Points",
     "Settings",
     "Task",
     "fit",
     "load",
+    "minimize",
     "to_inference_data",
 ]
 

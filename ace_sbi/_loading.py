@@ -5,6 +5,10 @@ from typing import Any
 
 from . import _files
 from .engine import Engine
+from .images import ImageModel
+from .optimization import Optimizer
+
+MODELS: dict[str, Any] = {model.KIND: model for model in (Engine, ImageModel, Optimizer)}
 
 
 def load(path: str | PathLike[str], prior: Any = None) -> Any:
@@ -19,11 +23,11 @@ def load(path: str | PathLike[str], prior: Any = None) -> Any:
         from .inference import ACEPosterior
 
         return ACEPosterior.restore(description, tensors, prior)
-    if kind != Engine.KIND:
+    if kind not in MODELS:
         raise ValueError(
             f"{path} holds a {kind}, and no model. To go on from a checkpoint, repeat the call to "
             "`train` or `fit` that wrote it."
         )
     if prior is not None:
-        raise ValueError(f"{path} holds an engine with all its priors. Leave `prior` out.")
-    return Engine.restore(description, tensors)
+        raise ValueError(f"{path} holds an {kind}, which needs no prior. Leave `prior` out.")
+    return MODELS[kind].restore(description, tensors)

@@ -3,6 +3,7 @@
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +23,14 @@ def pairs(simulator: Simulator, count: int, seed: int) -> tuple[Tensor, Tensor]:
     return theta, simulator(theta, seed=seed)
 
 
-def public_data(name: str) -> dict[str, Tensor] | None:
+def public_data(name: str) -> dict[str, Any] | None:
     """Read a file from the folder that ACE_SBI_DATA names, or say why it is skipped."""
     folder = os.environ.get("ACE_SBI_DATA")
     if not folder:
         print(f"Skipped, since ACE_SBI_DATA is not set and {name} is needed.")
         return None
-    return {key: torch.from_numpy(array) for key, array in np.load(Path(folder, name)).items()}
+    arrays = np.load(Path(folder, name)).items()
+    return {key: a.tolist() if a.dtype.kind == "U" else torch.from_numpy(a) for key, a in arrays}
 
 
 def box(dimension: int) -> BoxUniform:

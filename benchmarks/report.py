@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 
 RESULTS = Path(__file__).parent / "results"
+FIGURES = Path(__file__).parents[1] / "docs"
 T = TypeVar("T")
 
 

@@ -19,10 +19,11 @@ PAGES = [
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ace_sbi.inference.task.MOST_STEPS", 100)
+    monkeypatch.setattr("ace_sbi.images.task.default_steps", lambda count: 10)
     blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), {}
     torch.manual_seed(0)
     exec("\n".join(blocks), names)
     plt.close("all")
     results = [names[name] for name in ("draws", "values", "theta") if name in names]
     assert results
-    assert all(result.isfinite().all() for result in results)
+    assert all(torch.as_tensor(result).isfinite().all() for result in results)

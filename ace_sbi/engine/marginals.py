@@ -3,13 +3,12 @@
 Data x are (B, ..., C) on a grid, and latents z are (B, L). Both are NaN where unknown.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
+from torch.quasirandom import SobolEngine
 
-from .._random import generator_for
+from .._random import uniform
 from ..network import Classes, Mixture, Network
 from .completion import log_probs
 from .passes import conditioned, parts, predictive
@@ -46,47 +45,37 @@ def score_values(network: Network, x: Tensor, z: Tensor, truth: Tensor) -> Tenso
     return scores.where(asked, torch.nan)
 
 
-def draw_latents(network: Network, x: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
-    """Fill the NaN in z with a joint draw."""
+def draw_classes(network: Network, x: Tensor, z: Tensor, generator: torch.Generator) -> Tensor:
+    """Fill the NaN in z, whose latents are all discrete, with a joint draw."""
     if not z.isnan().any():
         return z
-    draws = [_walk(network, x[rows], z[rows], 1, generator) for rows in parts(network, x)]
+    levels = uniform(generator, len(z), 1, z.shape[1])
+    draws = [_walk(network, x[rows], z[rows], levels[rows])[0] for rows in parts(network, x)]
     return torch.cat(draws)[:, 0].to(z)
 
 
 def class_probabilities(network: Network, x: Tensor, z: Tensor) -> list[Tensor]:
-    """Return the probabilities (B, classes) of each discrete latent.
+    """Return the probabilities (B, classes) of each latent, when all are discrete.
 
-    Each conditional is averaged over draws of the latents before it, with a fixed seed.
+    Each conditional is averaged over draws of the latents before it, at fixed, even levels.
     """
-    found: dict[int, list[Tensor]] = {}
-
-    def record(i: int, conditional: Mixture | Classes, given: Tensor) -> None:
-        if isinstance(conditional, Classes):
-            chances = conditional.logits.softmax(0).mean(-1).T
-            certain = one_hot(given[:, 0].nan_to_num().long(), chances.shape[1])
-            found.setdefault(i, []).append(chances.where(given.isnan(), certain).cpu())
-
-    count = CLASS_DRAWS if z.shape[1] > 1 else 1
-    for rows in parts(network, x):
-        _walk(network, x[rows], z[rows], count, generator_for(0), record)
-    return [torch.cat(chances) for chances in found.values()]
+    sequence = SobolEngine(z.shape[1], scramble=True, seed=0)
+    levels = sequence.draw(CLASS_DRAWS if z.shape[1] > 1 else 1, dtype=torch.float32)
+    levels = levels.expand(len(z), -1, -1)
+    found = [_walk(network, x[rows], z[rows], levels[rows])[1] for rows in parts(network, x)]
+    return [torch.cat(chances).cpu() for chances in zip(*found, strict=True)]
 
 
 @torch.no_grad()
-def _walk(
-    network: Network,
-    x: Tensor,
-    z: Tensor,
-    count: int,
-    generator: torch.Generator,
-    record: Callable[[int, Mixture | Classes, Tensor], None] = lambda *_: None,
-) -> Tensor:
-    batch = conditioned(network, x, None, z).to(network.device)
+def _walk(network: Network, x: Tensor, z: Tensor, levels: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Return the classes (B, S, L) at levels of their conditionals, and each one's mean chances."""
+    batch, chances = conditioned(network, x, None, z).to(network.device), []
 
     def choose(i: int, conditional: Mixture | Classes) -> Tensor:
-        given = batch.latents[:, i, None]
-        record(i, conditional, given)
-        return conditional.draw(torch.Size((len(x), count)), generator).where(given.isnan(), given)
+        assert isinstance(conditional, Classes)
+        given, mean = batch.latents[:, i, None], conditional.logits.softmax(0).mean(-1).T
+        certain = one_hot(given[:, 0].nan_to_num().long(), mean.shape[1])
+        chances.append(mean.where(given.isnan(), certain))
+        return conditional.icdf(levels[..., i]).where(given.isnan(), given)
 
-    return network.latent_head.walk(network(batch).latents, choose)
+    return network.latent_head.walk(network(batch).latents, choose), chances

@@ -15,7 +15,7 @@ MOST_POINTS = 4096  # For a network whose points all attend to one another.
 def parts(network: Network, x: Tensor) -> Iterator[slice]:
     """Yield slices of the problems in x (B, ..., C) that fit in one pass."""
     schema = network.schema
-    tokens = x[:1].numel() // schema.layout.token_size + len(schema.latents)
+    tokens = max(1, x[:1].numel() // schema.layout.token_size + len(schema.latents))
     if isinstance(schema.layout, Points) and network.pool is None:
         if x.shape[1] > MOST_POINTS:
             raise ValueError(

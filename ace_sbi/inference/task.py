@@ -75,6 +75,7 @@ class SimulationTask:
         theta, (x, locations) = simulations.theta, simulations.data
         x = x.masked_fill(x.isinf(), torch.nan)  # Failed runs are never drawn.
         self.examples = schema.examples(theta, *schema.layout.arrange(x, locations))
+        self.stored = self.examples.latents, self.examples.features
         self.architecture = Architecture.suited_to(schema, self.examples)
         self.settings = _settings(self.examples, self.architecture)
         if simulations.proposed.any():

@@ -48,13 +48,16 @@ class Architecture:
 
 
 def _is_series(layout: Grid, examples: Batch) -> bool:
-    """Tell whether neighbours are tied more closely than distant values, unlike replicates."""
-    if len(layout.shape) > 1 or layout.shape[0] < 4:
+    """Tell whether a neighbour leaves under half as much unexplained as a distant value does."""
+    length = layout.shape[0]
+    if len(layout.shape) > 1 or length < 4:
         return False
     scores = layout.join(examples.features[..., 1:].where(examples.seen[..., None], float("nan")))
     scores = scores - scores.nanmean(0)
-    near, far = (
-        (scores[:, lag:] * scores[:, :-lag]).nanmean(0).abs().nanmean()
-        for lag in (1, layout.shape[0] // 2)
-    )
-    return bool(near - far > 0.1 * scores.square().nanmean())
+
+    def unexplained(lag: int) -> float:
+        late, early = scores[:, lag:], scores[:, :-lag]
+        signs = (late * early).nanmean(0).sign()
+        return float((late - signs * early).square().nanmean())
+
+    return unexplained(1) < max(unexplained(length // 2), unexplained(length // 3)) / 2

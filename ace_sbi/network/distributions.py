@@ -12,6 +12,7 @@ from ..variables.marginals.base import normal_cdf
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NARROW_CELL = 0.1
+FARTHEST = -1000  # In deviations. Much further out, the gradient of log_ndtr overflows in float32.
 NODES = 12  # Evenly spaced quantiles of each component.
 
 
@@ -61,8 +62,8 @@ class Mixture(Distribution):
         precision = (-self.log_scale).exp()
         middle = -(start + width / 2 - self.loc).abs() * precision  # The lower tail is exact.
         half = (width / 2 * precision).clamp_min(NARROW_CELL / 2)
-        upper = log_ndtr(middle + half)
-        wide = upper + (-(log_ndtr(middle - half) - upper).clamp_max(-1e-3).expm1()).log()
+        lower, upper = (log_ndtr(end.clamp_min(FARTHEST)) for end in (middle - half, middle + half))
+        wide = upper + (-(lower - upper).clamp_max(-1e-3).expm1()).log()
         narrow = width.where(width > 0, 1.0).log() - self.log_scale - middle**2 / 2 - HALF_LOG_TAU
         return self._mix(wide.where(width * precision > NARROW_CELL, narrow))
 
@@ -75,7 +76,7 @@ class Mixture(Distribution):
 
     def draw(self, shape: torch.Size, generator: torch.Generator) -> Tensor:
         """Draw values of a shape to which the batch shape broadcasts."""
-        component = _pick(self.logits, shape, generator)[None]
+        component = _pick(self.logits, uniform(generator, *shape))[None]
         loc = self.loc.expand(-1, *shape).gather(0, component)[0]
         scale = self.log_scale.expand(-1, *shape).gather(0, component)[0].exp()
         noise = torch.randn(shape, generator=generator, dtype=loc.dtype)
@@ -133,12 +134,16 @@ class Classes(Distribution):
 
     def draw(self, shape: torch.Size, generator: torch.Generator) -> Tensor:
         """Draw class indices of a shape to which the batch shape broadcasts."""
-        return _pick(self.logits, shape, generator).float()
+        return self.icdf(uniform(generator, *shape))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        """Return the class indices at levels in [0, 1), to which the batch shape broadcasts."""
+        return _pick(self.logits, value).float()
 
 
-def _pick(logits: Tensor, shape: torch.Size, generator: torch.Generator) -> Tensor:
+def _pick(logits: Tensor, level: Tensor) -> Tensor:
     """Invert the CDF over the first axis. A matrix product is the fastest running sum."""
     count = len(logits)
     below = logits.new_ones(count - 1, count).tril_() @ logits.softmax(0).flatten(1)
-    level = uniform(generator, *shape).to(logits.device)
+    level = level.to(logits.device)
     return (level - below.view(count - 1, *logits.shape[1:])).sign_().relu_().sum(0).long()

@@ -10,6 +10,7 @@ from ..network import Network
 from ..variables import Batch
 from .learner import Learner
 from .schedule import History, Settings
+from .source import Source
 
 KIND = "checkpoint"
 
@@ -20,6 +21,7 @@ class Checkpoint:
     def __init__(
         self,
         path: str | PathLike[str] | None,
+        task: Source,
         settings: Settings,
         validation: Batch,
         start: Network | None,
@@ -28,16 +30,17 @@ class Checkpoint:
         self.path, self.seed, self.description = path, seed, None
         if path is None:
             return
-        digest = hashlib.sha256(repr((settings, seed)).encode())
+        digest = hashlib.sha256(repr((task.architecture, settings, seed)).encode())
         weights = start.parameters() if start else ()
-        for tensor in (validation.latents, validation.features, *weights):
-            digest.update(tensor.detach().cpu().numpy().tobytes())
+        stored = getattr(task, "stored", ())
+        for tensor in (validation.latents, validation.features, *weights, *stored):
+            digest.update(tensor.detach().cpu().contiguous().numpy())
         self.run = digest.hexdigest()
         if Path(path).exists():
             kind, self.description, self.tensors = _files.read(path)
             if kind != KIND or self.description["run"] != self.run:
                 raise ValueError(
-                    f"{path} is not a checkpoint of this training: the simulations, the settings, "
+                    f"{path} is not a checkpoint of this training: the data, the settings, "
                     "the seed or the first weights differ. Pass another path, or delete the file."
                 )
             self.seed = self.description["seed"]

@@ -52,7 +52,7 @@ def fit(
     """
     settings = settings or task.settings
     validation = task.validation()
-    saved = Checkpoint(checkpoint, settings, validation, start, seed)
+    saved = Checkpoint(checkpoint, task, settings, validation, start, seed)
     seed = seed_or_draw(saved.seed)
     learner = Learner(_first_network(task, start, seed).to(device), settings)
     history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)

@@ -1,6 +1,7 @@
 """A network with all that training keeps beside it."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor
@@ -11,13 +12,14 @@ from .precision import precision
 from .schedule import Settings
 
 AVERAGE_DECAY = 0.99
+MOST_SKIPPED = 10
 
 
 class Learner:
     """Muon on the matrices, AdamW on the rest, a running average of the weights, and its best."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
-        self.network, self.settings = network, settings
+        self.network, self.settings, self.skipped = network, settings, 0
         self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
         self.weights: list[Tensor] = list(network.parameters())
         self.averages: list[Tensor] = list(self.average.parameters())
@@ -39,8 +41,13 @@ class Learner:
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         for weight, gradient in zip(self.weights, gradients, strict=True):
             weight.grad = gradient.contiguous()
-        if self.settings.clip_norm is not None:
-            torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip_norm, foreach=True)
+        limit = math.inf if self.settings.clip_norm is None else self.settings.clip_norm
+        if not torch.nn.utils.clip_grad_norm_(self.weights, limit, foreach=True).isfinite():
+            self.skipped += 1  # One batch that overflows must not cost the whole run.
+            if self.skipped > MOST_SKIPPED:
+                raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")
+            return
+        self.skipped = 0
         self.optimizers[0].param_groups[0]["weight_decay"] = weight_decay
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate

@@ -10,7 +10,11 @@ from .schedule import Settings
 
 
 class Source(Protocol):
-    """Supplies masked batches, and says what network and training suit them."""
+    """Supplies masked batches, and says what network and training suit them.
+
+    A source that draws from fixed tensors may list them as `stored`, so that a checkpoint is
+    refused once they have changed.
+    """
 
     schema: Schema
     architecture: Architecture

@@ -43,3 +43,13 @@ def test_classes_are_drawn_by_their_masses():
     draws = classes.draw(torch.Size([20_000]), torch.Generator().manual_seed(0))
     assert draws.long().bincount() / 20_000 == approx(masses, abs=0.01)
     assert classes.log_prob(torch.arange(4.0)).exp() == approx(masses)
+
+
+@pytest.mark.parametrize(("start", "width"), [(-60.0, 60.006), (2.8, 57.2), (1.0, 0.013)])
+def test_gradients_stay_finite_far_from_sharp_components(start, width):
+    generator = torch.Generator().manual_seed(0)
+    parameters = 3 * torch.randn(9, 5000, generator=generator)
+    parameters[6:] -= 6
+    mixture = Mixture(parameters.requires_grad_())
+    mixture.log_cell(torch.full((5000,), start), torch.full((5000,), width)).sum().backward()
+    assert parameters.grad.isfinite().all()

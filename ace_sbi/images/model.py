@@ -1,0 +1,188 @@
+"""One model that completes, classifies and generates images."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _files
+from .._random import draw_seed, generator_for
+from ..engine import pack, unpack
+from ..engine.completion import draw_data
+from ..engine.marginals import class_probabilities, draw_classes, moments, score_values
+from ..network import Network
+from ..training import History, fit
+from ..variables import Grid
+from .labels import Labels
+from .pixels import Pixels, read_pixels
+from .task import ImageTask
+
+VALUES_AT_ONCE, MOST_PLOTTED = 2**18, 32
+
+
+class ImageModel:
+    """A joint distribution of pixels and labels. `ImageModel.fit` trains one.
+
+    `images` are (N, H, W) or (N, H, W, 3), as integers in 0..255 or floats in 0..1. `observed` is
+    True where a pixel was seen, (N, H, W) or (H, W). `labels` has a row for each image or one
+    for all, and as a dict or a DataFrame may leave labels out. NaN is not observed, anywhere.
+
+    Attributes:
+        history: The loss curves, unless the model was loaded from a file.
+    """
+
+    KIND = "image model"
+
+    def __init__(self, network: Network, labels: Labels, history: History | None = None) -> None:
+        layout = network.schema.layout
+        assert isinstance(layout, Grid)
+        self.network, self.history, self._labels = network, history, labels
+        self._size = (*layout.shape, layout.channels)
+
+    @classmethod
+    def fit(
+        cls,
+        images: Any,
+        labels: Any = None,
+        *,
+        steps: int | None = None,
+        components: int = 3,
+        checkpoint: str | PathLike[str] | None = None,
+        device: str | torch.device = "cpu",
+        seed: int | None = None,
+        progress: bool = True,
+    ) -> "ImageModel":
+        """Train on images, and on labels (N,), (N, A) or a DataFrame, of which any may be missing.
+
+        Args:
+            steps: The length of training; by default it grows with the number of images.
+            components: Gaussians for each pixel. One, with no labels, is the baseline TNP-D.
+            checkpoint: A file from which the same call goes on after a break.
+        """
+        for name, number in ("steps", 1 if steps is None else steps), ("components", components):
+            if not isinstance(number, Integral) or number < 1:
+                raise ValueError(f"{name} must be a whole number of 1 or more, not {number!r}.")
+        pixels, names = read_pixels(images), Labels.found_in(labels)
+        if len(pixels) < 2:
+            raise ValueError("Training needs at least two images, and should have thousands.")
+        indices = names.encode(labels, len(pixels), share=False)
+        task = ImageTask(pixels, names.latents(indices), indices, int(components))
+        settings = task.settings if steps is None else replace(task.settings, steps=int(steps))
+        network, history = fit(
+            task, settings, checkpoint=checkpoint, device=device, seed=seed, progress=progress
+        )
+        return cls(network, names, history)
+
+    @property
+    def classes(self) -> dict[str, list[Any]]:
+        """Each label's classes, in the order of the columns that `classify` returns."""
+        return {name: list(classes) for name, classes in self._labels.classes.items()}
+
+    def complete(
+        self, images: Any, observed: Any = None, labels: Any = None, *, return_std: bool = False
+    ) -> Any:
+        """Return the predictive mean in 0..255, and with `return_std` its uncertainty map too."""
+        pixels = read_pixels(images, observed, self._size)
+        parts = [moments(self.network, x, z).float() for _, x, z in self._parts(pixels, labels)]
+        mean, deviation = torch.cat(parts, 1).view(2, *pixels.shape)
+        return (mean, deviation) if return_std else mean
+
+    def sample(
+        self, images: Any, observed: Any = None, labels: Any = None, *, seed: int | None = None
+    ) -> Tensor:
+        """Return one joint draw of each image in uint8, with the observed pixels unchanged."""
+        pixels = read_pixels(images, observed, self._size)
+        return self._draw(pixels, labels, seed).view(pixels.shape)
+
+    def generate(
+        self, labels: Any = None, *, count: int | None = None, seed: int | None = None
+    ) -> Tensor:
+        """Return a uint8 image for each row of labels, or `count` images for one row or none."""
+        if count is not None and (not isinstance(count, Integral) or count < 1):
+            raise ValueError(f"count must be a whole number of 1 or more, not {count!r}.")
+        shape = len(self._labels.encode(labels, count)), *self._size
+        blank = torch.zeros((), dtype=torch.uint8).expand(shape)
+        return self._draw(Pixels(blank, blank.bool(), shape), labels, seed).squeeze(3)
+
+    def classify(self, images: Any, observed: Any = None, labels: Any = None) -> dict[str, Tensor]:
+        """Return each label's probabilities (N, classes), given the pixels and any other labels."""
+        if not self._labels.classes:
+            raise ValueError("This model was trained without labels, so it cannot classify.")
+        pixels = read_pixels(images, observed, self._size)
+        parts = [class_probabilities(self.network, x, z) for _, x, z in self._parts(pixels, labels)]
+        columns = map(torch.cat, zip(*parts, strict=True))
+        return dict(zip(self._labels.classes, columns, strict=True))
+
+    def log_predictive(self, images: Any, observed: Any, labels: Any = None) -> Tensor:
+        """Return the log-probability of each hidden level on its own, and NaN for the others."""
+        pixels, truth = (
+            read_pixels(images, observed, self._size),
+            read_pixels(images, None, self._size),
+        )
+        parts = [
+            score_values(self.network, x, z, truth.values(rows)).float()
+            for rows, x, z in self._parts(pixels, labels)
+        ]
+        return torch.cat(parts).view(pixels.shape)
+
+    def plot(
+        self,
+        images: Any,
+        observed: Any,
+        labels: Any = None,
+        *,
+        samples: int = 3,
+        seed: int | None = 0,
+    ) -> Any:
+        """Show up to 32 images, each with its observed pixels, mean, samples and uncertainty."""
+        from ..plots import plot_images
+
+        pixels = read_pixels(images, observed, self._size)
+        if len(pixels) > MOST_PLOTTED:
+            raise ValueError(
+                f"{len(pixels)} images are too many to plot. Pick at most {MOST_PLOTTED}."
+            )
+        shape, generator = pixels.levels.shape, generator_for(seed)
+        mean, deviation = self.complete(images, observed, labels, return_std=True)
+        columns = {
+            "original": pixels.levels,
+            "observed": pixels.values(slice(None)),
+            "mean": mean.view(shape),
+        }
+        for number in range(1, samples + 1):
+            columns[f"sample {number}"] = self._draw(pixels, labels, draw_seed(generator))
+        return plot_images(columns, {"uncertainty": deviation.view(shape).mean(-1)})
+
+    def to(self, device: str | torch.device) -> "ImageModel":
+        """Move the network to a device. Results always come back on the CPU."""
+        self.network.to(device)
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `ace_sbi.load` reads."""
+        description, tensors = pack(self.network)
+        _files.write(path, self.KIND, description | {"classes": self._labels.classes}, tensors)
+
+    @classmethod
+    def restore(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "ImageModel":
+        """Rebuild a model from the contents of its file."""
+        return cls(unpack(description, tensors), Labels(description["classes"]))
+
+    def _draw(self, pixels: Pixels, labels: Any, seed: int | None) -> Tensor:
+        generator, images = generator_for(seed), []
+        for _, x, given in self._parts(pixels, labels):
+            z = draw_classes(self.network, x, given, generator)
+            images.append(draw_data(self.network, x, None, z, generator).to(torch.uint8))
+        return torch.cat(images)
+
+    def _parts(self, pixels: Pixels, labels: Any) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Yield rows, their values and their labels, in parts that bound the memory."""
+        indices = self._labels.encode(labels, len(pixels))
+        size = max(1, VALUES_AT_ONCE // pixels.levels[0].numel())
+        for start in range(0, len(pixels), size):
+            rows = slice(start, start + size)
+            yield rows, pixels.values(rows), indices[rows]

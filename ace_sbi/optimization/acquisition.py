@@ -1,0 +1,62 @@
+"""Where to evaluate next. Each rule picks among candidates, which `allow` snaps and filters."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.special import entr
+
+from .._random import uniform
+from .prior import PlacePrior
+from .surrogate import Surrogate
+
+Allow = Callable[[Tensor], Tensor]
+
+DRAWS, MES_CANDIDATES, MES_VALUES = 128, 20, 20
+WORTHWHILE = -math.inf, -0.05  # Heights that gain 1% of the lower quartile of the gaps to the best.
+DEEPEST = 3.0
+SHRINK, SPARSE = 0.5, 0.3
+
+
+def expected_improvement(
+    surrogate: Surrogate, prior: PlacePrior, allow: Allow, generator: torch.Generator
+) -> Tensor:
+    """Rank Thompson draws, and points on the way to them, by their expected improvement."""
+    places = surrogate.optima(DRAWS, prior, generator).places
+    style, length = uniform(generator, 2, DRAWS, 1).double()
+    shares = (0.05**length).where(style < SHRINK, 1.0)
+    moved = uniform(generator, *places.shape)
+    shares = shares * ((moved <= moved.amin(1, keepdim=True).clamp_min(0.2)) | (style < 1 - SPARSE))
+    candidates = allow(surrogate.best.lerp(places, shares))
+    # E[max(0, best - y)] is the integral of P(y < level) over the levels below the best.
+    heights = -DEEPEST * torch.linspace(1, 0, 24, dtype=torch.float64).square()
+    chances = surrogate.chance_below(surrogate.predict(candidates), heights)
+    return candidates[torch.trapezoid(chances, (2 * heights).sinh(), dim=0).argmax()]
+
+
+def thompson_sampling(
+    surrogate: Surrogate, prior: PlacePrior, allow: Allow, generator: torch.Generator
+) -> Tensor:
+    """ACE-TS: draw an optimal value that beats the best so far, and then its place."""
+    return allow(surrogate.optima(DRAWS, prior, generator, WORTHWHILE).places)[0]
+
+
+def max_value_entropy(
+    surrogate: Surrogate, prior: PlacePrior, allow: Allow, generator: torch.Generator
+) -> Tensor:
+    """ACE-MES: pick the candidate whose value the optimal value would tell most about."""
+    optima = surrogate.optima(DRAWS, prior, generator, WORTHWHILE)
+    places = optima.places[:MES_CANDIDATES].clone()
+    places[::5] = prior.spread(2 * uniform(generator, *places[::5].shape).double() - 1)
+    candidates = allow(places)
+    predictions = surrogate.predict(candidates, optima.heights[-MES_VALUES:].float())
+    edges = 0.1 * torch.linspace(-4, 4, 49, dtype=torch.float64).sinh()
+    chances = surrogate.chance_below(predictions, pad(pad(edges, (1, 0), value=-99), (0, 1), value=99)).diff(dim=0).clamp_min(0)
+    # The entropy before is that of the same predictions' mean, so their errors cancel.
+    gains = entr(chances.mean(1)).sum(0) - entr(chances).sum(0).mean(0)
+    return candidates[gains.argmax()]
+
+
+ACQUISITIONS = {"ei": expected_improvement, "ts": thompson_sampling, "mes": max_value_entropy}

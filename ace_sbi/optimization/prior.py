@@ -1,0 +1,75 @@
+"""A user's belief about where the optimum lies."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..variables import Histogram, Marginal, as_marginal
+from .space import Space
+
+TRUST = 0.9  # The rest of the belief is uniform, so that the data can overrule a wrong prior.
+EVEN_BINS, QUANTILES = 16, 21
+
+
+class PlacePrior:
+    """Independent priors on some columns, held as histograms on the encoded box."""
+
+    def __init__(self, space: Space, priors: Mapping[Any, Any] | None) -> None:
+        if priors is not None and not isinstance(priors, Mapping):
+            raise TypeError(
+                f"`prior` must be a dict from column to distribution, as in {{0: Normal(1, 0.5)}}, "
+                f"not a {type(priors).__name__}."
+            )
+        self.histograms: dict[int, Histogram] = {}
+        for key, distribution in (priors or {}).items():
+            column = space.column(key, "prior")
+            if column in self.histograms:
+                raise ValueError(f"`prior` gives {space.names[column]} twice.")
+            self.histograms[column] = _histogram(space, column, as_marginal(distribution))
+
+    def __bool__(self) -> bool:
+        return bool(self.histograms)
+
+    def spread(self, unit: Tensor) -> Tensor:
+        """Turn points (..., D) that are uniform on the encoded box into draws from the prior."""
+        drawn = unit.clone()
+        for column, histogram in self.histograms.items():
+            drawn[..., column] = histogram.from_normal(
+                torch.special.ndtri(unit[..., column] / 2 + 0.5)
+            )
+        return drawn
+
+
+def _histogram(space: Space, column: int, prior: Marginal) -> Histogram:
+    """Bin a prior evenly and at its own quantiles, so that it may be of any width."""
+
+    def along(transform: Any, values: Tensor) -> Tensor:
+        return transform(values[:, None].expand(-1, len(space)))[:, column]
+
+    name, (low, high) = space.names[column], space.bounds[column]
+    marks = prior.from_normal(torch.linspace(-3.5, 3.5, QUANTILES, dtype=torch.float64))
+    if prior.classes is not None:
+        if not space.integer[column]:
+            raise ValueError(f"The prior of {name} is discrete, so list that column in `integer`.")
+        marks = torch.cat([marks - 0.5, marks + 0.5])
+    elif isinstance(prior, Histogram) and len(prior.edges) <= 5 * QUANTILES:
+        marks = prior.edges
+    even = torch.linspace(-1, 1, EVEN_BINS + 1, dtype=torch.float64)
+    edges = torch.cat([even, along(space.encode, marks).nan_to_num(-1.0).clamp(-1, 1)])
+    edges = edges.round(decimals=12).unique()
+    cuts = along(space.stretch, edges)
+    if prior.classes is None:
+        masses = prior.cdf(cuts).diff().clamp_min(0)
+    else:  # A whole number's mass covers its cell.
+        near = cuts.round()
+        masses = prior.cdf(near - 1).lerp(prior.cdf(near), cuts - near + 0.5).diff().clamp_min(0)
+    outside = 1 - float(masses.sum())
+    message = f"{outside:.0%} of the prior of {name} lies outside its bounds ({low:g}, {high:g})."
+    if outside > 0.99:
+        raise ValueError(f"{message} Give it in the column's own units, or widen the bounds.")
+    if outside > 0.6:
+        warnings.warn(f"{message} That part is ignored.", stacklevel=4)
+    return Histogram(edges, masses)

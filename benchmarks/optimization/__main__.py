@@ -1,0 +1,160 @@
+"""Regret, speed, priors and calibration of the optimiser, beside Gaussian processes."""
+
+import warnings
+from functools import cache, partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from scipy import stats
+
+from ace_sbi import Optimizer, minimize
+from ace_sbi.optimization.pretraining.functions import Dice, Functions
+from ace_sbi.optimization.pretraining.searches import search as imitate_search
+from ace_sbi.plots import plot_regret
+
+from ..report import FIGURES, Report, run, timed
+from .objectives import DESIGN, FOUR, HELD_OUT, OBJECTIVES, PRIOR_WIDTH
+from .runs import MARKS, PEERS, SEEDS, peer_searches, search
+
+FLOOR = 1e-3
+RIVALS = "BoTorch LogEI", "Optuna GP"
+
+
+def ace(dimension: int, seed: int, acquisition: str = "ei", center=None) -> Optimizer:
+    """Return the optimiser on the unit cube, with a Gaussian prior if there is a center."""
+    prior = (
+        None if center is None else {i: stats.norm(c, PRIOR_WIDTH) for i, c in enumerate(center)}
+    )
+    return Optimizer([(0, 1)] * dimension, acquisition, prior, seed=seed)
+
+
+@cache
+def searches(method: str, name: str, prior: str = "none") -> np.ndarray:
+    """Return the best values (seeds, marks) of a peer, or of one of our acquisitions."""
+    if method in PEERS:
+        return peer_searches(method, name, prior)
+    ours = partial(ace, acquisition=method.removeprefix("ACE-").lower())
+    return np.array([search(ours, OBJECTIVES[name], seed, prior) for seed in SEEDS])
+
+
+def least(name: str) -> float:
+    """Return the known minimum, or the best value that any method found."""
+    if (known := OBJECTIVES[name].least) is not None:
+        return known
+    return min(searches(method, name).min() for method in ("ACE-EI", *RIVALS, "random"))
+
+
+def regret(method: str, name: str, prior: str = "none", steps: int = 50) -> float:
+    """Return the median regret over the seeds."""
+    values = searches(method, name, prior)[:, MARKS.index(steps)]
+    return max(FLOOR, float(np.median(values)) - least(name))
+
+
+def regrets(report: Report) -> None:
+    """Compare the default acquisition with the peers on every function."""
+    methods = "ACE-EI", *RIVALS, "random"
+    figure, axes = plt.subplots(4, 4, figsize=(12, 9.5), layout="constrained")
+    for name, ax in zip(OBJECTIVES, axes.flat, strict=False):
+        for method in methods:
+            report.add(f"{name}: {method}", regret(method, name))
+        plot_regret({m: searches(m, name) for m in methods}, least(name), evaluations=MARKS, ax=ax)
+        ax.set(title=name, xlabel="further steps")
+        ax.get_legend().remove()
+    for ax in axes.flat[len(OBJECTIVES) :]:
+        ax.set_axis_off()
+    axes.flat[len(OBJECTIVES)].legend(axes.flat[0].lines, methods, loc="center", frameon=False)
+    figure.savefig(FIGURES / "regret.png", dpi=70)
+    for group, names in ("design", DESIGN), ("held out", HELD_OUT), ("all", OBJECTIVES):
+        for rival in RIVALS:
+            ratio = stats.gmean([regret("ACE-EI", name) / regret(rival, name) for name in names])
+            report.add(f"{group}: ratio to {rival}", ratio, at_most=0.5 if group == "all" else None)
+
+
+def acquisitions(report: Report) -> None:
+    """Compare the paper's acquisitions with their Gaussian-process forms."""
+    for name in FOUR:
+        for method in "ACE-TS", "GP-TS", "ACE-MES", "GP-MES":
+            report.add(f"{name}: {method}", regret(method, name))
+
+
+def priors(report: Report) -> None:
+    """Measure what a strong prior gains and a wrong one costs, beside πBO."""
+    for method, title in ("ACE-EI", "ACE"), ("BoTorch LogEI", "πBO"):
+        for prior, steps, limit in ("strong", 10, 0.5), ("wrong", 50, 2):
+            ratios = []
+            for name in FOUR:
+                plain, guided = (regret(method, name, p, steps) for p in ("none", prior))
+                report.add(f"{name}, {steps} steps: {title}, no prior", plain)
+                report.add(f"{name}, {steps} steps: {title}, {prior} prior", guided)
+                ratios.append(guided / plain)
+            target = limit if title == "ACE" else None
+            report.add(
+                f"{title}: ratio of a {prior} prior to none", stats.gmean(ratios), at_most=target
+            )
+
+
+def speed(report: Report) -> None:
+    """Time the steps that each method takes at 58 to 62 points of its own search."""
+    ratios = {rival: [] for rival in RIVALS}
+    methods = {"ACE": ace} | {rival: PEERS[rival][1] for rival in RIVALS}
+    for name in "Branin 2", "Rosenbrock 4", "Hartmann 6", "Levy 10":
+        objective, times = OBJECTIVES[name], {method: [] for method in methods}
+        for seed in range(3):
+            box = [(0, 1)] * objective.dimension
+            history = minimize(objective, box, 57, seed=seed, progress=False)
+            for method, make in methods.items():
+                optimizer = make(objective.dimension, seed)
+                for x, y in zip(history.x_iters, history.func_vals, strict=True):
+                    optimizer.tell(x, y)
+                for step in range(6):  # The first step has no earlier fit to start from.
+                    with warnings.catch_warnings(action="ignore"):
+                        x, seconds = timed(optimizer.ask)
+                    optimizer.tell(x, objective(x))
+                    times[method] += [seconds] * (step > 0)
+        medians = {method: np.median(seconds) for method, seconds in times.items()}
+        for method, seconds in medians.items():
+            report.add(f"{name}: milliseconds, {method}", 1000 * seconds)
+        for rival in RIVALS:
+            ratios[rival].append(medians[rival] / medians["ACE"])
+    for rival, target in zip(RIVALS, (10, 3), strict=True):
+        report.add(f"times faster than {rival}", stats.gmean(ratios[rival]), at_least=target)
+
+
+def calibration(report: Report) -> None:
+    """Count how often 90% intervals hold a coordinate of the optimum, on fresh functions."""
+    for design, count in ("imitated", 1000), ("uniform", 500), ("own", 150):
+        covered = []
+        for seed in range(count):
+            functions = Functions(Dice(1, torch.Generator().manual_seed(seed)))
+            size, points = int(functions.active.sum()), 10 + seed % 51
+            optimizer = Optimizer([(-1, 1)] * size, seed=seed)
+            if design == "own":
+                for _ in range(points):
+                    x = torch.nn.functional.pad(torch.tensor(optimizer.ask()), (0, 10 - size))
+                    optimizer.tell(x[:size], functions.evaluate(x.float()[None, None])[1])
+            else:
+                x = functions.dice.signed(points, 10) * functions.active
+                x, y = (
+                    imitate_search(functions, points)
+                    if design == "imitated"
+                    else (x, functions.evaluate(x)[1])
+                )
+                optimizer.tell(x[0, :, :size], y[0])
+            if len(np.unique(optimizer.y[np.isfinite(optimizer.y)])) > 1:
+                low, high = np.quantile(optimizer.sample_optimum(500, seed=0)[0], [0.05, 0.95], 0)
+                truth = functions.optimum[0, 0, :size].numpy()
+                covered += list((low <= truth) & (truth <= high))
+        report.add(f"coverage of 90% intervals, {design} points", np.mean(covered), 0.85, 0.95)
+
+
+def figure(_: Report) -> None:
+    """Draw the one-dimensional view for the manual."""
+    optimizer, x = Optimizer([(0, 1)], seed=0), np.array([0.05, 0.2, 0.35, 0.5, 0.62, 0.9, 0.97])
+    optimizer.tell(x, (6 * x - 2) ** 2 * np.sin(12 * x - 4))  # Forrester's function.
+    optimizer.plot().savefig(FIGURES / "optimum.png", dpi=90)
+
+
+if __name__ == "__main__":
+    parts = regrets, acquisitions, priors, speed, calibration, figure
+    run("optimization", {part.__name__: part for part in parts})

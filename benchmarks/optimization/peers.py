@@ -1,0 +1,103 @@
+"""The optimisers that ACE is compared with, each set up as its own tutorials do.
+
+Each searches the unit cube, with `tell(x, y)` and `ask()`.
+"""
+
+import numpy as np
+import optuna
+import torch
+from botorch.acquisition import LogExpectedImprovement, qMaxValueEntropy
+from botorch.acquisition.prior_guided import PriorGuidedAcquisitionFunction
+from botorch.fit import fit_gpytorch_mll
+from botorch.generation import MaxPosteriorSampling
+from botorch.models import SingleTaskGP
+from botorch.optim import optimize_acqf
+from gpytorch.mlls import ExactMarginalLogLikelihood
+
+from .objectives import PRIOR_WIDTH
+
+CANDIDATES = 1000
+PRIOR_CONFIDENCE = 5  # πBO's β, which its authors set to a tenth of the budget.
+
+
+class RandomSearch:
+    """Uniform draws."""
+
+    def __init__(self, dimension: int, seed: int) -> None:
+        self.dimension, self.random = dimension, np.random.default_rng([seed, 2])
+
+    def tell(self, x: np.ndarray, y: float) -> None:
+        """Ignore an evaluation."""
+
+    def ask(self) -> np.ndarray:
+        """Return the next point."""
+        return self.random.random(self.dimension)
+
+
+class OptunaGP:
+    """Optuna's `GPSampler`, which starts modelling as soon as the initial points are in."""
+
+    def __init__(self, dimension: int, seed: int) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.GPSampler(
+            seed=seed, n_startup_trials=1, deterministic_objective=True
+        )
+        self.study, self.trial = optuna.create_study(sampler=sampler), None
+        unit = optuna.distributions.FloatDistribution(0, 1)
+        self.space = {f"x{i}": unit for i in range(dimension)}
+
+    def tell(self, x: np.ndarray, y: float) -> None:
+        """Record an evaluation."""
+        if self.trial is None:
+            params = dict(zip(self.space, x, strict=True))
+            trial = optuna.trial.create_trial(params=params, distributions=self.space, value=y)
+            self.study.add_trial(trial)
+        else:
+            self.study.tell(self.trial, y)
+
+    def ask(self) -> np.ndarray:
+        """Return the next point."""
+        self.trial = self.study.ask(self.space)
+        return np.array([self.trial.params[name] for name in self.space])
+
+
+class BoTorch:
+    """BoTorch's default process with "ei", "mes" or "ts". With a prior's `center`, it is πBO."""
+
+    def __init__(
+        self, dimension: int, seed: int, acquisition: str = "ei", center: np.ndarray | None = None
+    ) -> None:
+        torch.manual_seed(seed)
+        self.acquisition, self.center, self.asked = acquisition, center, 0
+        self.box = torch.tensor([[0.0], [1.0]]).double().expand(2, dimension)
+        self.x, self.y = [], []
+
+    def tell(self, x: np.ndarray, y: float) -> None:
+        """Record an evaluation."""
+        self.x.append(x)
+        self.y.append([-y])
+
+    def ask(self) -> np.ndarray:
+        """Return the next point."""
+        x, y = torch.tensor(np.array(self.x)), torch.tensor(np.array(self.y))
+        model = SingleTaskGP(x, y)
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        self.asked += 1
+        if self.acquisition == "ei":
+            score = LogExpectedImprovement(model, y.max())
+        else:
+            candidates = torch.rand(CANDIDATES, x.shape[1], dtype=x.dtype)
+            if self.acquisition == "ts":
+                # Half lie near the best point, since a uniform set alone is too coarse.
+                near = x[y.argmax()] + 0.05 * torch.randn_like(candidates[::2])
+                candidates[::2] = near.clamp(0, 1)
+                with torch.no_grad():
+                    return MaxPosteriorSampling(model)(candidates)[0].numpy()
+            score = qMaxValueEntropy(model, candidates)
+        if self.center is not None:
+            exponent = PRIOR_CONFIDENCE / self.asked
+            score = PriorGuidedAcquisitionFunction(score, self._log_prior, True, exponent)
+        return optimize_acqf(score, self.box, q=1, num_restarts=10, raw_samples=512)[0][0].numpy()
+
+    def _log_prior(self, x: torch.Tensor) -> torch.Tensor:
+        return -0.5 * ((x - torch.tensor(self.center)) / PRIOR_WIDTH).square().sum(-1)
