@@ -8,6 +8,7 @@ from .engine import Belief, Engine
 from .images import ImageModel
 from .network import Architecture
 from .optimization import Optimizer, minimize
+from .shards import run_simulations
 from .training import Masking, Settings, Task, fit
 from .variables import Grid, Histogram, Kind, Points
 
@@ -32,6 +33,7 @@ __all__ = [
     "fit",
     "load",
     "minimize",
+    "run_simulations",
     "to_inference_data",
 ]
 

@@ -53,7 +53,11 @@ def max_value_entropy(
     candidates = allow(places)
     predictions = surrogate.predict(candidates, optima.heights[-MES_VALUES:].float())
     edges = 0.1 * torch.linspace(-4, 4, 49, dtype=torch.float64).sinh()
-    chances = surrogate.chance_below(predictions, pad(pad(edges, (1, 0), value=-99), (0, 1), value=99)).diff(dim=0).clamp_min(0)
+    chances = (
+        surrogate.chance_below(predictions, pad(pad(edges, (1, 0), value=-99), (0, 1), value=99))
+        .diff(dim=0)
+        .clamp_min(0)
+    )
     # The entropy before is that of the same predictions' mean, so their errors cancel.
     gains = entr(chances.mean(1)).sum(0) - entr(chances).sum(0).mean(0)
     return candidates[gains.argmax()]

@@ -12,9 +12,10 @@ from ..network import Network
 from ..variables import Batch
 from .checkpoint import Checkpoint
 from .learner import Learner
-from .loss import loss
+from .loss import MeanLoss, loss
 from .schedule import History, Settings
 from .source import Source
+from .team import Team
 
 VALUES_AT_ONCE = 2**19
 
@@ -35,6 +36,7 @@ def fit(
     start: Network | None = None,
     checkpoint: str | PathLike[str] | None = None,
     device: str | torch.device = "cpu",
+    distributed: bool = False,
     seed: int | None = None,
     progress: bool = True,
 ) -> Fitted:
@@ -47,32 +49,37 @@ def fit(
         checkpoint: A file that is rewritten at each validation. Calling again with the same
             arguments goes on from it, to the result of an unbroken run.
         device: Where to train.
+        distributed: Share each batch among the processes of `torchrun`, which all return the
+            same network. They must all see the checkpoint's folder.
         seed: Fixes the first weights and every batch.
         progress: Whether to show a progress bar.
     """
-    settings = settings or task.settings
+    settings, team = settings or task.settings, Team(distributed, device)
     validation = task.validation()
     saved = Checkpoint(checkpoint, task, settings, validation, start, seed)
-    seed = seed_or_draw(saved.seed)
-    learner = Learner(_first_network(task, start, seed).to(device), settings)
+    seed = team.agree(seed_or_draw(saved.seed))
+    learner = Learner(_first_network(task, start, seed).to(team.device), settings)
+    objective = team.share(MeanLoss(learner.network, settings))
+    size, quiet = -(-settings.batch_size // team.size), team.rank > 0 or not progress
     history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)
 
-    with tqdm(desc="Training", unit="step", initial=history.step, disable=not progress) as bar:
+    with tqdm(desc="Training", unit="step", initial=history.step, disable=quiet) as bar:
         while history.step < history.end:
             steps = range(history.step, min(history.step + settings.check_every, history.end))
-            total = torch.zeros((), device=device)
+            total = torch.zeros((), device=team.device)
             for step in steps:
-                batch = task.batch(settings.batch_size, generator_for(seed, step)).to(device)
-                mean = loss(learner.network, batch, settings).mean()
+                batch = task.batch(size, generator_for(seed, step, *team.stream))
+                mean = objective(batch.to(team.device))
                 rate = settings.learning_rate * history.rate(step)
                 learner.descend(mean, rate, history.weight_decay(settings), step)
                 total += mean.detach()
                 bar.update()
-            score = _validate(learner.average, validation, settings)
+            score = team.agree(_validate(learner.average, validation, settings))
             history.record(steps.stop, float(total) / len(steps), score, settings)
             if history.best_step == history.step:
                 learner.keep_as_best()
-            saved.write(learner, history, seed)
+            if team.rank == 0:
+                saved.write(learner, history, seed)
             # The length is unknown until the gains run out.
             bar.total = history.end if history.end != settings.max_steps else None
             bar.set_postfix_str(f"validation loss {score:.3f}")

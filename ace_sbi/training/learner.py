@@ -38,14 +38,19 @@ class Learner:
 
     def descend(self, loss: Tensor, rate: float, weight_decay: float, step: int) -> None:
         """Take one step down a loss."""
-        gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
-        for weight, gradient in zip(self.weights, gradients, strict=True):
-            weight.grad = gradient.contiguous()
+        for weight in self.weights:
+            weight.grad = None
+        loss.backward()
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
         limit = math.inf if self.settings.clip_norm is None else self.settings.clip_norm
         if not torch.nn.utils.clip_grad_norm_(self.weights, limit, foreach=True).isfinite():
             self.skipped += 1  # One batch that overflows must not cost the whole run.
             if self.skipped > MOST_SKIPPED:
-                raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")
+                raise FloatingPointError(
+                    "The loss became NaN. Train again with a lower learning rate."
+                )
             return
         self.skipped = 0
         self.optimizers[0].param_groups[0]["weight_decay"] = weight_decay

@@ -1,7 +1,7 @@
 """The one loss: the negative log-probability of whatever a batch hides."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..network import Mixture, Network
 from ..variables import Batch
@@ -10,6 +10,18 @@ from .schedule import Settings
 
 WORST_DATA_LOSS = 50.0  # An outlier beyond this teaches nothing, and would swamp the gradient.
 LIKELIHOOD_WEIGHT = 3  # Problems with all latents known are few, and `simulate` rests on them.
+
+
+class MeanLoss(nn.Module):
+    """The loss of a batch as a module, which is what DistributedDataParallel takes."""
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        super().__init__()
+        self.network, self.settings = network, settings
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return the mean over the batch's problems."""
+        return loss(self.network, batch, self.settings).mean()
 
 
 def loss(network: Network, batch: Batch, settings: Settings) -> Tensor:

@@ -53,3 +53,22 @@ def test_gradients_stay_finite_far_from_sharp_components(start, width):
     mixture = Mixture(parameters.requires_grad_())
     mixture.log_cell(torch.full((5000,), start), torch.full((5000,), width)).sum().backward()
     assert parameters.grad.isfinite().all()
+
+
+def test_tilted_draws_follow_the_product():
+    mixture = Mixture(torch.tensor([0.0, 1, -1, 1, -0.5, 0])[:, None])
+    edges, factors = torch.tensor([[-torch.inf, -1, 0.5, 2, torch.inf], [0, 3, 0.5, 0, 0]]).double()
+    generator = torch.Generator().manual_seed(0)
+    draws, log_mass = mixture.draw_tilted(edges, factors[:4], torch.Size([40_000]), generator)
+    grid = torch.linspace(-1, 2, 6001)
+    density = mixture.log_prob(grid).exp() * torch.where(grid < 0.5, 3, 0.5)
+    assert log_mass[0].exp() == approx(torch.trapezoid(density, grid), rel=1e-3)
+    assert draws.mean() == approx((density * grid).sum() / density.sum(), abs=0.015)
+    assert -1 <= draws.min() <= draws.max() <= 2
+
+
+def test_quadrature_has_the_mixtures_moments():
+    mixture = Mixture(torch.randn(9, 5, generator=torch.Generator().manual_seed(0)))
+    values, weights = mixture.quadrature()
+    torch.testing.assert_close((weights * values).sum(0), mixture.mean)
+    torch.testing.assert_close((weights * (values - mixture.mean) ** 2).sum(0), mixture.variance)

@@ -20,3 +20,12 @@ def test_join_undoes_cut(seed):
 def test_a_token_holds_neighbours():
     tokens = Grid((2, 4), (2, 2)).cut(torch.arange(8).view(1, 2, 4, 1, 1))
     assert tokens[0, ..., 0].tolist() == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+
+def test_windows_hold_each_patch_with_its_rim():
+    layout = Grid((3, 5), (2, 2))
+    image = torch.arange(1.0, 16).view(1, 3, 5, 1, 1)
+    values = torch.cat([torch.zeros(1), layout.cut(image).flatten()])
+    padded = torch.nn.functional.pad(image[0, ..., 0, 0], (1, 2, 1, 2))
+    expected = [padded[i : i + 4, j : j + 4].flatten() for i in (0, 2) for j in (0, 2, 4)]
+    assert torch.equal(values[layout.windows(1)], torch.stack(expected))

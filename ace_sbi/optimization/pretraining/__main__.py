@@ -4,6 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from torch import distributed
+
 from ...engine import Engine
 from ...training import fit
 from .task import SearchTask
@@ -20,9 +22,18 @@ def main() -> None:
     options = parser.parse_args()
     checkpoint = options.output.with_name(f"{options.output.name}.checkpoint")
     settings = replace(task.settings, steps=options.steps)
-    fitted = fit(task, settings, checkpoint=checkpoint, device=options.device, seed=options.seed)
-    Engine(fitted.network).save(options.output)
-    checkpoint.unlink()
+    together = distributed.is_torchelastic_launched()
+    fitted = fit(
+        task,
+        settings,
+        checkpoint=checkpoint,
+        device=options.device,
+        distributed=together,
+        seed=options.seed,
+    )
+    if not together or distributed.get_rank() == 0:
+        Engine(fitted.network).save(options.output)
+        checkpoint.unlink()
 
 
 if __name__ == "__main__":
