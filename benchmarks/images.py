@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
@@ -97,18 +96,26 @@ def faces(report: Report) -> None:
         at_most=min(errors),
     )
 
-    lower = (torch.arange(32) >= 16)[:, None].expand(32, 32)
-    columns = {"original": test[:5], "observed": test[:5].where(lower[..., None], torch.nan)}
+    switch_attributes(model, test, report)
+
+
+def switch_attributes(model: ImageModel, test: Tensor, report: Report) -> None:
+    """Hide the upper half of the faces whose lower half leaves an attribute most in doubt."""
+    lower, rows = (torch.arange(32) >= 16)[:, None].expand(32, 32), []
     for name in "bald", "glasses":
-        for value, title in enumerate([f"not {name}" if name == "bald" else f"no {name}", name]):
-            drawn = model.sample(test[:50], lower, {name: value}, seed=0)
-            columns[title] = drawn[:5]
-            report.add(
-                f"share of samples classed as {name}, given {value}",
-                model.classify(drawn)[name].argmax(1).double().mean(),
-            )
+        chosen = test[model.classify(test, lower)[name].amax(1).argsort()[:30]]
+        drawn = [model.sample(chosen, lower, {name: value}, seed=0) for value in (0, 1)]
+        for value, images in enumerate(drawn):
+            share = model.classify(images)[name].argmax(1).double().mean()
+            report.add(f"share of samples classed as {name}, given {value}", share)
+        rows.append(torch.stack([chosen, chosen.where(lower[..., None], torch.nan), *drawn])[:, :3])
+    titles = "original", "observed", "{} = 0", "{} = 1"
+    columns = {
+        f"{title.format(name)}{' ' * number}": images
+        for number, (name, row) in enumerate(zip(("bald", "glasses"), rows, strict=True))
+        for title, images in zip(titles, row, strict=True)
+    }
     plot_images(columns).savefig(FIGURES / "faces.png", dpi=90)
-    plt.close("all")
 
 
 def digits(side: int) -> list[Tensor]:

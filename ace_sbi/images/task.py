@@ -14,7 +14,8 @@ from .masks import draw_known, draw_seen
 from .pixels import WHITE, Pixels
 
 USUAL_TOKENS, LARGEST_PATCH = 64, 8
-MOST_STEPS, MANY_IMAGES = 14_000, 60_000
+MOST_STEPS, MANY_VALUES = 14_000, 6_000_000
+USUAL_VALUES = 16  # In a token. More need a wider network, and steadier gradients.
 MOST_HELD_OUT, MOST_ASKED = 1000, 500
 
 
@@ -37,12 +38,20 @@ class ImageTask:
         typical = torch.cat([typical, torch.arange(WHITE + 1.0).expand(channels, -1).T])
         scale = Scale.fit(typical, [Kind.lattice(0, WHITE)] * channels)
         self.schema = Schema(latents, layout, scale)
-        halo = min(2, layout.patch[0] // 2)
-        self.architecture = Architecture(96, 4, 3, data_components=components, halo=halo)
-        steps = default_steps(count)
+        crowded = layout.token_size > USUAL_VALUES
+        self.architecture = Architecture(
+            width=128 if crowded else 96,
+            layers=4,
+            heads=4 if crowded else 3,
+            data_components=components,
+            halo=min(2, layout.patch[0] // 2),
+            tied_channels=channels > 1,
+        )
+        steps = default_steps(pixels.levels.numel())
         self.settings = Settings(
             steps=steps,
-            batch_size=max(4, round(64 * shrink)),
+            batch_size=max(4, round((36 if crowded else 64) * shrink)),
+            steady_below=0.5 if crowded else 0.0,
             learning_rate=4e-3,
             weight_decay=0.02,
             check_every=max(100, steps // 20),
@@ -63,18 +72,20 @@ class ImageTask:
     def _pose(self, rows: Tensor, generator: torch.Generator) -> Batch:
         x = self.pixels.values(rows)
         batch = self.schema.examples(self.labels[rows], x)
-        shown = self.schema.cut_mask(draw_seen(x.shape, generator))
+        mask = draw_seen(x.shape, generator)
+        shown, begun = map(self.schema.cut_mask, (mask, mask.any(-1, True).expand_as(mask)))
         known = draw_known(len(rows), len(self.schema.latents), generator) & ~batch.latents.isnan()
         # Neighbours teach nearly the same, so a sample of the hidden values is enough.
         hidden = batch.seen & ~shown
         most = max(MOST_ASKED, hidden[0].numel() // 8)
-        asked = hidden & (uniform(generator, *hidden.shape) * hidden.sum((1, 2), True) < most)
+        asked = uniform(generator, *hidden.shape) * hidden.sum((1, 2), True) < most
+        asked = hidden & (asked | begun)  # Pixels with some channels seen are rare.
         return replace(batch, known=known, seen=batch.seen & shown, asked=asked)
 
 
 def default_steps(count: int) -> int:
-    """Return how long to train on this many images. Few images are soon learnt by heart."""
-    return max(500, round(MOST_STEPS * min(1, count / MANY_IMAGES) ** 0.4))
+    """Return how long to train on this many values. Few are soon learnt by heart."""
+    return max(500, round(MOST_STEPS * min(1, count / MANY_VALUES) ** 0.4))
 
 
 def _layout(height: int, width: int, channels: int) -> Grid:

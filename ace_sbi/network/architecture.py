@@ -16,6 +16,7 @@ class Architecture:
             only linearly with the length of the data.
         halo: On a grid, a token also reads this many values beside its patch, along each axis.
         bridges: In a series, a hidden value is predicted from the nearest seen ones directly.
+        tied_channels: On a grid without summaries, the channels of a point are one mixture.
         frequencies: Locations are read as they are, and as this many waves.
         nearness: Points attend more to those close by.
         clues: The number of hints that a task computes from the data for each latent's token.
@@ -29,6 +30,7 @@ class Architecture:
     summaries: int | None = None
     halo: int = 0
     bridges: bool = False
+    tied_channels: bool = False
     frequencies: int = 4
     nearness: bool = True
     clues: int = 0

@@ -10,6 +10,7 @@ from ..variables import Batch, Grid, Points, Schema
 from .architecture import Architecture
 from .attention import Block
 from .bridges import Bridges
+from .channels import TiedChannels
 from .distributions import Mixture
 from .embedding import DataEmbedding, LatentEmbedding
 from .heads import LatentHead, MixtureLayer
@@ -42,6 +43,9 @@ class Network(nn.Module):
         self.bridges = None
         if architecture.bridges and isinstance(layout, Grid) and len(layout.shape) == 1:
             self.bridges = Bridges(layout, width)
+        self.tie = None
+        if architecture.tied_channels and isinstance(layout, Grid) and not summaries:
+            self.tie = TiedChannels(schema, width, architecture.data_components)
         self.float()
 
     @property
@@ -77,13 +81,16 @@ class Network(nn.Module):
         if asked is None:
             return Output(tokens, None)
         with torch.autocast(tokens.device.type, enabled=False):  # Sharp answers need all digits.
-            answer = self._answer(tokens[:, -asked.shape[1] :], asked, ends)
+            answer = self._answer(batch, tokens[:, -asked.shape[1] :], asked, ends)
         return Output(tokens[:, :count], answer)
 
-    def _answer(self, tokens: Tensor, asked: Tensor, ends: Tensor | None) -> Mixture:
+    def _answer(self, batch: Batch, tokens: Tensor, asked: Tensor, ends: Tensor | None) -> Mixture:
         """Read the asked values' mixtures off their tokens."""
         rows = asked.flatten().nonzero()[:, 0]
-        parameters = self.data_head(tokens).view(asked.numel(), -1).index_select(0, rows).T
+        every = self.data_head(tokens).view(asked.numel(), -1)
+        parameters = (
+            self.tie(batch, tokens, every, rows) if self.tie else every.index_select(0, rows)
+        ).T
         if self.bridges is None or ends is None:
             return Mixture(parameters.contiguous())
         logits, means, log_scales = parameters.chunk(3)

@@ -16,24 +16,32 @@ Allow = Callable[[Tensor], Tensor]
 
 DRAWS, MES_CANDIDATES, MES_VALUES = 128, 20, 20
 WORTHWHILE = -math.inf, -0.05  # Heights that gain 1% of the lower quartile of the gaps to the best.
-DEEPEST = 3.0
-SHRINK, SPARSE = 0.5, 0.3
+DEEPEST = 2.0  # In heights. Gains beyond this are rare guesses, and count as this much.
+SHORTENED, SPARSE = 0.5, 0.3  # The shares of draws that are cut short, and that move few axes.
+PRIOR_POWER = 0.5  # An improvement lies only near the optimum, so the prior counts in part.
 
 
 def expected_improvement(
     surrogate: Surrogate, prior: PlacePrior, allow: Allow, generator: torch.Generator
 ) -> Tensor:
     """Rank Thompson draws, and points on the way to them, by their expected improvement."""
-    places = surrogate.optima(DRAWS, prior, generator).places
-    style, length = uniform(generator, 2, DRAWS, 1).double()
-    shares = (0.05**length).where(style < SHRINK, 1.0)
-    moved = uniform(generator, *places.shape)
-    shares = shares * ((moved <= moved.amin(1, keepdim=True).clamp_min(0.2)) | (style < 1 - SPARSE))
-    candidates = allow(surrogate.best.lerp(places, shares))
+    candidates = allow(
+        _on_the_way(surrogate.optima(DRAWS, prior, generator).places, surrogate.best, generator)
+    )
     # E[max(0, best - y)] is the integral of P(y < level) over the levels below the best.
     heights = -DEEPEST * torch.linspace(1, 0, 24, dtype=torch.float64).square()
     chances = surrogate.chance_below(surrogate.predict(candidates), heights)
-    return candidates[torch.trapezoid(chances, (2 * heights).sinh(), dim=0).argmax()]
+    gains = torch.trapezoid(chances, (2 * heights).sinh(), dim=0)
+    return candidates[(gains * prior.ratio(candidates) ** PRIOR_POWER).argmax()]
+
+
+def _on_the_way(places: Tensor, best: Tensor, generator: torch.Generator) -> Tensor:
+    """Pull some draws towards the best point or their median, where values are likelier low."""
+    style, length, coin = uniform(generator, 3, len(places), 1).double()
+    lots = uniform(generator, *places.shape)
+    moved = (lots <= lots.amin(1, keepdim=True).clamp_min(0.2)) | (style < 1 - SPARSE)
+    start = best.where(coin < 0.5, places.median(0).values)
+    return start.lerp(places, moved * (0.05**length).where(style < SHORTENED, 1.0))
 
 
 def thompson_sampling(

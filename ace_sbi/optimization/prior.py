@@ -33,6 +33,13 @@ class PlacePrior:
     def __bool__(self) -> bool:
         return bool(self.histograms)
 
+    def ratio(self, unit: Tensor) -> Tensor:
+        """Return the belief's density over a uniform one, at encoded points (n, D)."""
+        ratio = unit.new_ones(len(unit))
+        for column, histogram in self.histograms.items():
+            ratio = 2 * ratio * histogram.log_prob(unit[:, column].clamp(-1, 1)).exp()
+        return TRUST * ratio + 1 - TRUST
+
     def spread(self, unit: Tensor) -> Tensor:
         """Turn points (..., D) that are uniform on the encoded box into draws from the prior."""
         drawn = unit.clone()

@@ -32,7 +32,7 @@ def loss(network: Network, batch: Batch, settings: Settings) -> Tensor:
     if output.data is not None:
         weight = settings.data_weight * max(1, batch.latents.shape[1])
         weights = weight * torch.where(batch.known.all(1), LIKELIHOOD_WEIGHT, 1)
-        total = total + weights * _data_loss(output.data, batch)
+        total = total + weights * _data_loss(_steadied(output.data, settings.steady_below), batch)
     return total
 
 
@@ -42,6 +42,16 @@ def _latent_loss(network: Network, tokens: Tensor, batch: Batch) -> Tensor:
     candidates = batch.latents[:, None] if batch.rivals is None else batch.rivals
     scores = (network.latent_head(tokens, candidates) * ~batch.known[:, None]).sum(-1)
     return -scores[:, 0] if batch.rivals is None else _contrast(scores, batch)
+
+
+def _steadied(data: Mixture, width: float) -> Mixture:
+    """Shrink the gradients of narrow components' means, which would drown out all the others."""
+    if not width:
+        return data
+    shares = (data.log_scale.detach().exp() / width).clamp_max(1)
+    return Mixture(
+        torch.cat([data.logits, data.loc.detach().lerp(data.loc, shares), data.log_scale])
+    )
 
 
 def _data_loss(data: Mixture, batch: Batch) -> Tensor:

@@ -22,6 +22,7 @@ class Settings:
     tolerance: float = 0.065  # The gain in nats that is worth half as many steps again.
     patience: int | None = None  # Instead, stop after this many steps without any gain.
     data_weight: float = 1.0  # Of the mean loss on data, against the mean loss on latents.
+    steady_below: float = 0.0  # Data components narrower than this pull less on their means.
     mixed_precision: bool = False  # Multiply in bfloat16 where the hardware is faster at it.
 
 

@@ -80,18 +80,18 @@ def acquisitions(report: Report) -> None:
 
 def priors(report: Report) -> None:
     """Measure what a strong prior gains and a wrong one costs, beside πBO."""
-    for method, title in ("ACE-EI", "ACE"), ("BoTorch LogEI", "πBO"):
-        for prior, steps, limit in ("strong", 10, 0.5), ("wrong", 50, 2):
-            ratios = []
-            for name in FOUR:
+    for prior, steps, limit in ("strong", 10, 0.5), ("wrong", 50, 2):
+        for method, title, names in ("ACE-EI", "ACE", DESIGN | HELD_OUT), (RIVALS[0], "πBO", FOUR):
+            ratios = {}
+            for name in names:
                 plain, guided = (regret(method, name, p, steps) for p in ("none", prior))
                 report.add(f"{name}, {steps} steps: {title}, no prior", plain)
                 report.add(f"{name}, {steps} steps: {title}, {prior} prior", guided)
-                ratios.append(guided / plain)
-            target = limit if title == "ACE" else None
-            report.add(
-                f"{title}: ratio of a {prior} prior to none", stats.gmean(ratios), at_most=target
-            )
+                ratios[name] = guided / plain
+            figure = f"{title}: ratio of a {prior} prior to none"
+            report.add(f"{figure}, on four", stats.gmean([ratios[name] for name in FOUR]))
+            if title == "ACE":
+                report.add(f"{figure}, on all", stats.gmean(list(ratios.values())), at_most=limit)
 
 
 def speed(report: Report) -> None:

@@ -1,0 +1,63 @@
+"""Between the channels of one point."""
+
+import torch
+from torch import Tensor, nn
+
+from ..variables import Batch, Schema
+
+FINEST = 0.02  # A seen value stands for a cell, so no component explains it more sharply.
+
+
+class TiedChannels(nn.Module):
+    """Makes the channels of a point one mixture, and conditions it on those that are seen.
+
+    The channels share their component, and within it one normal factor. A token is too narrow to
+    carry each point's channels to their siblings, and colours would then come out as speckle.
+    """
+
+    limits: Tensor
+
+    def __init__(self, schema: Schema, width: int, components: int) -> None:
+        super().__init__()
+        self.channels, self.components = schema.layout.channels, components
+        limits = schema.scale.knots[: self.channels, [0, -1]].T[..., None]
+        self.register_buffer("limits", limits, persistent=False)
+        self.loadings = nn.Linear(width, schema.layout.token_size * components)
+        nn.init.zeros_(self.loadings.weight)
+        nn.init.constant_(self.loadings.bias, 1.5)
+
+    def forward(self, batch: Batch, tokens: Tensor, parameters: Tensor, rows: Tensor) -> Tensor:
+        """Return the mixtures (R, 3 K) of some rows of all the values' `parameters` (V, 3 K)."""
+        count, points, channel = self.components, rows // self.channels, rows % self.channels
+        logits = parameters[:, :count].index_select(0, rows - channel)
+        plain = torch.cat([logits, parameters[:, count:].index_select(0, rows)], 1)
+        seen = batch.seen.reshape(-1, self.channels)
+        partial = seen[points].any(1).nonzero()[:, 0]
+        points, own = points[partial], channel[partial, None, None].expand(-1, 1, count)
+
+        def of_points(values: Tensor, size: int) -> Tensor:
+            return values.reshape(-1, self.channels, size).index_select(0, points)
+
+        _, loc, log_scale = of_points(parameters, 3 * count).chunk(3, -1)
+        scale = log_scale.clamp(-11, 3).exp()
+        loading = 0.995 * of_points(self.loadings(tokens), count).tanh()
+        rest, seen, blurred = 1 - loading.square(), of_points(seen, 1), scale + FINEST
+        # A component beyond the end of the range predicts the end itself.
+        score = (of_points(batch.features, 2)[..., :1] - loc.clamp(*self.limits)) / blurred
+        precision = 1 + (seen * loading.square() / rest).sum(1)
+        factor = (seen * loading * score / rest).sum(1) / precision
+        squares = (seen * score.square() / rest).sum(1) - factor.square() * precision
+        volume = (seen * (rest * blurred.square()).log()).sum(1) + precision.log()
+        fit = (
+            -5 * (squares.clamp_min(0) / 10).log1p() - volume / 2
+        )  # Heavy tails bound the gradient.
+
+        loc, scale, loading, rest = (
+            part.gather(1, own)[:, 0] for part in (loc, scale, loading, rest)
+        )
+        informed = [
+            logits.index_select(0, partial) + fit,
+            loc + scale * loading * factor.clamp(-5, 5),
+            scale.log() + (rest + loading.square() / precision).log() / 2,
+        ]
+        return plain.index_copy(0, partial, torch.cat(informed, 1))
