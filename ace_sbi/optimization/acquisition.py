@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.special import entr
 
 from .._random import uniform
@@ -16,23 +15,23 @@ Allow = Callable[[Tensor], Tensor]
 
 DRAWS, MES_CANDIDATES, MES_VALUES = 128, 20, 20
 WORTHWHILE = -math.inf, -0.05  # Heights that gain 1% of the lower quartile of the gaps to the best.
-DEEPEST = 2.0  # In heights. Gains beyond this are rare guesses, and count as this much.
+LOWEST = -6.0, -1.2  # The heights between which the integral of the gain starts.
 SHORTENED, SPARSE = 0.5, 0.3  # The shares of draws that are cut short, and that move few axes.
-PRIOR_POWER = 0.5  # An improvement lies only near the optimum, so the prior counts in part.
 
 
 def expected_improvement(
     surrogate: Surrogate, prior: PlacePrior, allow: Allow, generator: torch.Generator
 ) -> Tensor:
     """Rank Thompson draws, and points on the way to them, by their expected improvement."""
-    candidates = allow(
-        _on_the_way(surrogate.optima(DRAWS, prior, generator).places, surrogate.best, generator)
-    )
-    # E[max(0, best - y)] is the integral of P(y < level) over the levels below the best.
-    heights = -DEEPEST * torch.linspace(1, 0, 24, dtype=torch.float64).square()
+    optima = surrogate.optima(DRAWS, prior, generator)
+    candidates = allow(_on_the_way(optima.places, surrogate.best, generator))
+    # E[max(0, best - y)] is the integral of P(y < level), from the lowest likely optimum up.
+    lowest = optima.heights.quantile(0.02).clamp(*LOWEST)
+    heights = lowest * torch.linspace(1, 0, 24, dtype=torch.float64).square()
     chances = surrogate.chance_below(surrogate.predict(candidates), heights)
     gains = torch.trapezoid(chances, (2 * heights).sinh(), dim=0)
-    return candidates[(gains * prior.ratio(candidates) ** PRIOR_POWER).argmax()]
+    # An improvement lies only near the optimum, so even a trusted prior counts in part.
+    return candidates[(gains * prior.ratio(candidates) ** (optima.trust**2 / 2)).argmax()]
 
 
 def _on_the_way(places: Tensor, best: Tensor, generator: torch.Generator) -> Tensor:
@@ -61,11 +60,8 @@ def max_value_entropy(
     candidates = allow(places)
     predictions = surrogate.predict(candidates, optima.heights[-MES_VALUES:].float())
     edges = 0.1 * torch.linspace(-4, 4, 49, dtype=torch.float64).sinh()
-    chances = (
-        surrogate.chance_below(predictions, pad(pad(edges, (1, 0), value=-99), (0, 1), value=99))
-        .diff(dim=0)
-        .clamp_min(0)
-    )
+    edges = torch.cat([edges.new_tensor([-99]), edges, edges.new_tensor([99])])
+    chances = surrogate.chance_below(predictions, edges).diff(dim=0).clamp_min(0)
     # The entropy before is that of the same predictions' mean, so their errors cancel.
     gains = entr(chances.mean(1)).sum(0) - entr(chances).sum(0).mean(0)
     return candidates[gains.argmax()]

@@ -172,7 +172,8 @@ class Optimizer:
             surrogate.optima(size, self._prior, generator, heights, coarse=False)
             for _ in range(0, _count(n), size)
         ]
-        places, drawn = (torch.cat(column)[:n] for column in zip(*parts, strict=True))
+        places = torch.cat([part.places for part in parts])[:n]
+        drawn = torch.cat([part.heights for part in parts])[:n]
         return self.space.decode(places), surrogate.frame.value(drawn)[0]
 
     def plot(self, value: float | None = None, *, seed: int | None = 0) -> Any:

@@ -58,7 +58,7 @@ class Space:
 
     def read(self, x: Any, *, whole: bool = True) -> Tensor:
         """Return one point or many as rows (n, D) in the box, and `whole` where they must be."""
-        labels = getattr(x, "keys", tuple)()
+        labels: Iterable[Any] = getattr(x, "keys", tuple)()
         named = self.labelled or set(self.names).issuperset(labels)
         points = as_array(x, "x", self.names if named else None).detach()
         if len(self) == 1 and points.ndim < 2:

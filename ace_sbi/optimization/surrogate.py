@@ -34,6 +34,7 @@ class Optima(NamedTuple):
 
     places: Tensor  # (S, D) in the encoded box
     heights: Tensor  # (S,)
+    trust: float  # the probability that the prior is right
 
 
 class Surrogate:
@@ -75,10 +76,12 @@ class Surrogate:
         With a prior, draws that follow it and draws that do not are pooled by Bayes' rule.
         """
         z, log_weights = self._walk(count, prior, generator, heights)
+        trust = 0.0
         if prior:
             doubting = count // 2
             log_weights[:doubting] = math.log(1 - TRUST) - math.log(max(1, doubting))
             log_weights[doubting:] += math.log(TRUST) - math.log(count - doubting)
+            trust = float(log_weights.softmax(0)[doubting:].sum())
             levels = (torch.arange(count) + uniform(generator, 1)) / count
             chosen = torch.searchsorted(log_weights.softmax(0).cumsum(0), levels.double())
             z = z[chosen.clamp_max(count - 1)[torch.randperm(count, generator=generator)]]
@@ -87,7 +90,7 @@ class Surrogate:
             free = torch.tensor([i not in prior.histograms for i in range(self.dimension)])
             steps = ((steps * 256).round() / 256).where(free, steps)
         places = self.frame.place(steps)[0]
-        return Optima(places.clamp(-1, 1), z[:, VALUE])
+        return Optima(places.clamp(-1, 1), z[:, VALUE], trust)
 
     def predict(self, places: Tensor, optimal_heights: Tensor | None = None) -> Mixture:
         """Return the distribution of the function at places (M, D), in the network's space.

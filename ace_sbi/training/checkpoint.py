@@ -34,7 +34,7 @@ class Checkpoint:
         weights = start.parameters() if start else ()
         stored = getattr(task, "stored", ())
         for tensor in (validation.latents, validation.features, *weights, *stored):
-            digest.update(tensor.detach().cpu().contiguous().numpy())
+            digest.update(tensor.detach().cpu().numpy().tobytes())
         self.run = digest.hexdigest()
         if Path(path).exists():
             kind, self.description, self.tensors = _files.read(path)
