@@ -45,13 +45,13 @@ class ImageTask:
             heads=4 if crowded else 3,
             data_components=components,
             halo=min(2, layout.patch[0] // 2),
-            tied_channels=channels > 1,
+            tied_channels=crowded and channels > 1,
         )
         steps = default_steps(pixels.levels.numel())
         self.settings = Settings(
             steps=steps,
             batch_size=max(4, round((36 if crowded else 64) * shrink)),
-            steady_below=0.5 if crowded else 0.0,
+            steady_below=0.5 if crowded or channels > 1 else 0.0,
             learning_rate=4e-3,
             weight_decay=0.02,
             check_every=max(100, steps // 20),

@@ -3,6 +3,8 @@
 Each searches the unit cube, with `tell(x, y)` and `ask()`.
 """
 
+import warnings
+
 import numpy as np
 import optuna
 import torch
@@ -15,6 +17,8 @@ from botorch.optim import optimize_acqf
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from .objectives import PRIOR_WIDTH
+
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 CANDIDATES = 1000
 PRIOR_CONFIDENCE = 5  # πBO's β, which its authors set to a tenth of the budget.
