@@ -88,12 +88,14 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[str, T
 
     if not version:
         raise ValueError(f"{path} is a safetensors file from another program. {foreign}")
+    whole = metadata.pop("checksum", None) == _checksum(metadata, tensors)
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has the newer format {version}, and this version of ace-sbi reads formats "
             f"up to {FORMAT_VERSION}. Upgrade ace-sbi."
+            + ("" if whole else " If no newer one saved it, the file is damaged.")
         )
-    if metadata.pop("checksum", None) != _checksum(metadata, tensors):
+    if not whole:
         raise damaged
     return metadata["kind"], json.loads(metadata["description"]), tensors
 

@@ -113,7 +113,7 @@ def _read_table(path: Path, allowed: tuple[int, ...], header: int | None) -> pd.
     texts = table.select_dtypes(exclude="number").columns
     if len(texts) and pd.api.types.is_numeric_dtype(table.index):
         table = table.set_index(texts[0])
-    table.index = table.index.astype(str).str.strip().rename("image_id")
+    table.index = pd.Index([str(name).strip() for name in table.index], name="image_id")
     wrong = ~table.apply(pd.to_numeric, errors="coerce").isin(allowed).all(axis=1)
     if table.empty or (wrong := wrong | table.index.duplicated()).any():
         where = "It is empty." if table.empty else f"Look at the row of {wrong.idxmax()}."
