@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-__all__ = ["as_array", "column_names", "column_order", "float_type", "refuse_infinite"]
+__all__ = ["as_array", "as_count", "column_names", "column_order", "float_type", "refuse_infinite"]
 
 
 def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Tensor:
@@ -41,6 +41,14 @@ def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Ten
             return torch.tensor(value, dtype=torch.float64)
         return _stack({f"{what}[{i}]": entry for i, entry in enumerate(value)}, columns)
     return _from_numpy(np.asarray(value), what)
+
+
+def as_count(value: Any, what: str, most: int | None = None) -> int:
+    """Return a number of things, which must be whole and at least 1."""
+    if not isinstance(value, int | np.integer) or not 1 <= value <= (most or value):
+        allowed = "of 1 or more" if most is None else f"from 1 to {most:,}"
+        raise ValueError(f"{what} must be a whole number {allowed}, not {value!r}.")
+    return int(value)
 
 
 def refuse_infinite(values: Tensor, what: str) -> None:

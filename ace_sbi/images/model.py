@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _files
+from .._arrays import as_count
 from .._random import draw_seed, generator_for
 from ..engine import pack, unpack
 from ..engine.completion import draw_data
@@ -63,15 +63,14 @@ class ImageModel:
             components: Gaussians for each pixel. One, with no labels, is the baseline TNP-D.
             checkpoint: A file from which the same call goes on after a break.
         """
-        for name, number in ("steps", 1 if steps is None else steps), ("components", components):
-            if not isinstance(number, Integral) or number < 1:
-                raise ValueError(f"{name} must be a whole number of 1 or more, not {number!r}.")
+        steps = None if steps is None else as_count(steps, "steps")
+        components = as_count(components, "components")
         pixels, names = read_pixels(images), Labels.found_in(labels)
         if len(pixels) < 2:
             raise ValueError("Training needs at least two images, and should have thousands.")
         indices = names.encode(labels, len(pixels), share=False)
-        task = ImageTask(pixels, names.latents(indices), indices, int(components))
-        settings = task.settings if steps is None else replace(task.settings, steps=int(steps))
+        task = ImageTask(pixels, names.latents(indices), indices, components)
+        settings = task.settings if steps is None else replace(task.settings, steps=steps)
         network, history = fit(
             task, settings, checkpoint=checkpoint, device=device, seed=seed, progress=progress
         )
@@ -102,8 +101,7 @@ class ImageModel:
         self, labels: Any = None, *, count: int | None = None, seed: int | None = None
     ) -> Tensor:
         """Return a uint8 image for each row of labels, or `count` images for one row or none."""
-        if count is not None and (not isinstance(count, Integral) or count < 1):
-            raise ValueError(f"count must be a whole number of 1 or more, not {count!r}.")
+        count = None if count is None else as_count(count, "count")
         shape = len(self._labels.encode(labels, count)), *self._size
         blank = torch.zeros((), dtype=torch.uint8).expand(shape)
         return self._draw(Pixels(blank, blank.bool(), shape), labels, seed).squeeze(3)

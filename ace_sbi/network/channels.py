@@ -48,9 +48,8 @@ class TiedChannels(nn.Module):
         factor = (seen * loading * score / rest).sum(1) / precision
         squares = (seen * score.square() / rest).sum(1) - factor.square() * precision
         volume = (seen * (rest * blurred.square()).log()).sum(1) + precision.log()
-        fit = (
-            -5 * (squares.clamp_min(0) / 10).log1p() - volume / 2
-        )  # Heavy tails bound the gradient.
+        # Heavy tails bound the gradient.
+        fit = -5 * (squares.clamp_min(0) / 10).log1p() - volume / 2
 
         loc, scale, loading, rest = (
             part.gather(1, own)[:, 0] for part in (loc, scale, loading, rest)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from scipy.optimize import OptimizeResult
 from tqdm.auto import tqdm
 
 from .. import _files
+from .._arrays import as_count
 from .optimizer import Optimizer
 
 
@@ -47,12 +47,11 @@ def minimize(
         The best point `x` and its value `fun`; the history `x_iters` (nfev, D) and `func_vals`
         (nfev,); `nfev`, `success` and `message`; and the `optimizer`, to go on with.
     """
-    if not isinstance(budget, Integral) or budget < 1:
-        raise ValueError(f"budget must be a whole number of 1 or more, not {budget!r}.")
+    budget = as_count(budget, "budget")
     optimizer = _resumed(Optimizer(bounds, **options), checkpoint)
     if x0 is None and y0 is not None:
         raise ValueError("y0 holds the values of the points x0. Give those too.")
-    first = [] if x0 is None else optimizer.space.read(x0).numpy()
+    first: Any = [] if x0 is None else optimizer.space.read(x0).numpy()
     if y0 is not None and not len(optimizer.y):
         optimizer.tell(first, y0)
     if not np.array_equal(optimizer.x[: len(first)].ravel(), np.ravel(first[: len(optimizer.y)])):

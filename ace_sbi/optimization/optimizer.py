@@ -13,7 +13,7 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from .. import _files
-from .._arrays import as_array
+from .._arrays import as_array, as_count
 from .._random import generator_for, seed_or_draw
 from ..engine import Engine, pack, unpack
 from ..variables import Histogram
@@ -24,7 +24,7 @@ from .space import Space
 from .surrogate import Surrogate, pretrained
 
 SURELY_NOISY = 0.9
-LEADERS, DRAWS_AT_ONCE, MOST_AT_ONCE = 20, 4096, 1000
+LEADERS, DRAWS_AT_ONCE, MOST_AT_ONCE, MOST_DRAWS = 20, 4096, 1000, 10**7
 _LOCK = threading.Lock()  # One for all optimisers, so that they can still be pickled.
 
 
@@ -87,7 +87,7 @@ class Optimizer:
         Until they are told or cancelled, later points keep clear of them. Without a `seed`, the
         optimiser's own governs.
         """
-        count = 1 if n is None else _count(n, MOST_AT_ONCE)
+        count = 1 if n is None else as_count(n, "n", MOST_AT_ONCE)
         with _LOCK:
             history = self.history
             if count + len(history.pending) > self.space.size:
@@ -142,10 +142,8 @@ class Optimizer:
     @torch.no_grad()
     def predict(self, x: Any, levels: Iterable[float] = (0.05, 0.5, 0.95)) -> Tensor:
         """Return quantiles (levels, n) of the function, without its noise, at points (n, D)."""
-        surrogate, places = (
-            self._surrogate(self.history),
-            self.space.encode(self.space.read(x, whole=False)),
-        )
+        surrogate = self._surrogate(self.history)
+        places = self.space.encode(self.space.read(x, whole=False))
         levels = [float(level) for level in levels]
         if not all(0 < level < 1 for level in levels):
             raise ValueError(f"levels must lie between 0 and 1, but are {levels}.")
@@ -166,11 +164,12 @@ class Optimizer:
                     f"The optimal value cannot be {value}: the least so far is {self.best()[1]}."
                 )
             heights = height, height
+        n = as_count(n, "n", MOST_DRAWS)
         # Weighted draws repeat, so with a prior the pool is large even if few are wanted.
-        size = DRAWS_AT_ONCE if self._prior else min(_count(n), DRAWS_AT_ONCE)
+        size = DRAWS_AT_ONCE if self._prior else min(n, DRAWS_AT_ONCE)
         parts = [
             surrogate.optima(size, self._prior, generator, heights, coarse=False)
-            for _ in range(0, _count(n), size)
+            for _ in range(0, n, size)
         ]
         places = torch.cat([part.places for part in parts])[:n]
         drawn = torch.cat([part.heights for part in parts])[:n]
@@ -245,9 +244,8 @@ class Optimizer:
         if len(history.y) <= max(2, len(self.space) // 2 + 1) or not history.spread:
             return allow(self._cover(seed, number)[None])[0]
         surrogate = self._surrogate(history)
-        if len(
-            history.pending
-        ):  # Go on as if they had turned out as expected, but not as the best.
+        if len(history.pending):
+            # Go on as if they had turned out as expected, but not as the best.
             guesses = surrogate.quantiles(self.space.encode(history.pending), [0.5])[0]
             guesses = guesses.maximum(surrogate.frame.value(guesses.new_tensor(0.05))[0])
             surrogate = self._surrogate(history.told(history.pending, guesses))
@@ -267,9 +265,3 @@ class Optimizer:
                 "Nothing is known of the function's scale yet. Tell at least two different values."
             )
         return Surrogate(self._network, self.space.encode(history.x), history.values)
-
-
-def _count(n: Any, most: int = 10**7) -> int:
-    if not isinstance(n, int | np.integer) or not 1 <= n <= most:
-        raise ValueError(f"n must be a whole number from 1 to {most:,}, not {n!r}.")
-    return int(n)
