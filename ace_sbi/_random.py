@@ -29,15 +29,25 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def generator_for(seed: int | None, *stream: int) -> torch.Generator:
-    """Return a CPU generator for one stream of a seed, such as one training step.
+def generator_for(seed: int | None, *stream: int, device: str | torch.device = "cpu") -> torch.Generator:
+    """Return a generator for one stream of a seed, such as one training step.
 
     The seed is hashed, so the stream is unrelated to that of `torch.manual_seed(seed)`.
     """
     state = np.random.SeedSequence(seed_or_draw(seed), spawn_key=stream).generate_state(1)
-    return torch.Generator().manual_seed(int(state[0]))
+    return torch.Generator(device).manual_seed(int(state[0]))
+
+
+def moved(generator: torch.Generator, device: torch.device) -> torch.Generator:
+    """Return a CPU generator itself, or one on another device that it has seeded."""
+    return generator if device.type == "cpu" else generator_for(draw_seed(generator), device=device)
 
 
 def uniform(generator: torch.Generator, *shape: int) -> torch.Tensor:
     """Draw float32 values on [0, 1), whatever torch's default type is."""
-    return torch.rand(shape, generator=generator, dtype=torch.float32)
+    return torch.rand(shape, generator=generator, dtype=torch.float32, device=generator.device)
+
+
+def integers(generator: torch.Generator, count: int, *shape: int) -> torch.Tensor:
+    """Draw whole numbers from 0 to `count` - 1."""
+    return torch.randint(count, shape, generator=generator, device=generator.device)

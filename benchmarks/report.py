@@ -74,6 +74,13 @@ def median_times(calls: dict[str, Callable[[Any], Any]], inputs: Iterable[Any]) 
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
+def hardware(device: str = "cpu") -> str:
+    """Name what a figure was measured on."""
+    if device != "cpu":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name}, {torch.get_num_threads()} threads"
+
+
 def _setting() -> str:
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "sbi"))
-    return f"{platform.machine()}, {torch.get_num_threads()} threads, {versions}"
+    return ", ".join([hardware(), *(f"{name} {version(name)}" for name in ("torch", "sbi"))])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_array
-from .._random import generator_for
+from .._random import generator_for, moved
 from ..network import Classes, Mixture, Network
 from .completion import draw_data, log_probs
 from .conditions import Conditions
@@ -17,6 +17,7 @@ from .passes import parts, predictive, rows_of
 from .reweighting import Reweighted, reweight
 
 DRAWS_AT_ONCE = 4096  # The head's activations then stay in the processor's cache.
+DRAWS_ON_A_GPU = 2**18
 WEIGHTED_AT_ONCE = 2000
 DOUBTFUL = 12  # Within this factor of the least evidence, an answer comes with a warning.
 
@@ -149,7 +150,8 @@ class Belief:
 
     def _blocks(self, count: int, one_by_one: bool) -> Iterator[tuple[slice, slice, int]]:
         """Cut problems x draws into blocks. Yield the problems, the draws and their number."""
-        most = WEIGHTED_AT_ONCE if one_by_one else DRAWS_AT_ONCE
+        most = DRAWS_AT_ONCE if self._tokens.is_cpu else DRAWS_ON_A_GPU
+        most = WEIGHTED_AT_ONCE if one_by_one else most
         problems = 1 if one_by_one else max(1, most // max(1, count))
         for first in range(0, len(self), problems):
             for start in range(0, count, most):
@@ -158,6 +160,7 @@ class Belief:
 
     def _walk(self, tokens: Tensor, count: int, generator: torch.Generator) -> Tensor:
         shape, fixed = torch.Size((len(tokens), count)), self._conditions.fixed
+        generator = moved(generator, tokens.device)
 
         def choose(i: int, conditional: Mixture | Classes) -> Tensor:
             if i in fixed:

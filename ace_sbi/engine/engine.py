@@ -60,6 +60,11 @@ class Engine:
         values, places, _ = self._read(x, locations)
         return score_data(self.network, values, places, self._encode(latents, len(values)))
 
+    def to(self, device: str | torch.device) -> "Engine":
+        """Move the network to a device. Results always come back on the CPU."""
+        self.network.to(device)
+        return self
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `ace_sbi.load` reads."""
         _files.write(path, self.KIND, *pack(self.network))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from ..network import Mixture, Network
@@ -40,7 +41,9 @@ def conditioned(network: Network, x: Tensor, locations: Tensor | None, z: Tensor
 def predictive(network: Network, batch: Batch, asked: Tensor) -> Mixture:
     """Return the distribution, in z, of each value of `x[asked]`. `asked` is shaped like x."""
     layout, cut = network.schema.layout, network.schema.cut_mask(asked)
-    data = network(replace(batch, asked=cut).to(network.device)).data
+    _, data, places = network(replace(batch, asked=cut).to(network.device))
     # The network answers token by token, which on a grid is not the order of x.
-    position = (cut.flatten().cumsum(0) - 1).view(*cut.shape, 1)
-    return Mixture(data.parameters.cpu()[:, layout.join(position)[..., 0][asked]])
+    position = places.new_zeros(cut.numel())
+    position[places] = torch.arange(len(places), device=places.device)
+    order = layout.join(position.view(*cut.shape, 1))[..., 0][asked]
+    return Mixture(data.parameters.index_select(1, order).cpu())

@@ -1,13 +1,15 @@
 """A user's simulations as a task for the trainer."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from .._random import generator_for
+from .._random import generator_for, integers
 from ..network import Architecture
 from ..network.architecture import MOST_PATCHES
 from ..training import Masking, Settings
@@ -91,8 +93,15 @@ class SimulationTask:
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         """Return a training batch."""
-        chosen = torch.randint(len(self.training_rows), (size,), generator=generator)
+        chosen = integers(generator, len(self.training_rows), size)
         return self._pose(self.training_rows[chosen], self.masking, generator)
+
+    def to(self, device: torch.device) -> Self:
+        """Return a copy whose simulations lie on a device."""
+        other = copy.copy(self)
+        held = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Batch)}
+        vars(other).update({name: value.to(device) for name, value in held.items()})
+        return other
 
     def validation(self) -> Batch:
         """Return the held-out simulations, most of them whole, to be scored on the posterior."""
@@ -106,7 +115,7 @@ class SimulationTask:
             return batch
         # Failed runs are rivals too, since they were proposed like the rest.
         count = 32 if len(self.schema.latents) <= 4 else 16
-        lots = torch.randint(2**40, (len(rows), count), generator=generator)
+        lots = integers(generator, 2**40, len(rows), count)
         others = self.first_rival[rows, None] + lots % self.rival_count[rows, None]
         rivals = torch.cat([rows[:, None], others], 1)
         # Of the distributions over data, only the likelihood is the same under every proposal.

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..variables import Batch, Grid
+from .shortcuts import any_true
 
 GAIN = 0.3  # At the full learning rate the weights jitter by more than a step of a series.
 
@@ -29,7 +30,7 @@ class Bridges(nn.Module):
         These are 0 at a seen value. Without gaps there is nothing to return.
         """
         (length,) = self.layout.shape
-        if batch.seen.sum() == len(batch) * length * self.layout.channels:
+        if not any_true(batch.seen.sum((1, 2)) < length * self.layout.channels):
             return None
         seen, z = map(self.layout.join, (batch.seen[..., None], batch.features[..., :1]))
         time = torch.arange(length, device=z.device)[:, None, None]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..variables import Batch, Schema
+from .shortcuts import true_rows
 
 FINEST = 0.02  # A seen value stands for a cell, so no component explains it more sharply.
 
@@ -32,7 +33,7 @@ class TiedChannels(nn.Module):
         logits = parameters[:, :count].index_select(0, rows - channel)
         plain = torch.cat([logits, parameters[:, count:].index_select(0, rows)], 1)
         seen = batch.seen.reshape(-1, self.channels)
-        partial = seen[points].any(1).nonzero()[:, 0]
+        partial = true_rows(seen[points].any(1))
         points, own = points[partial], channel[partial, None, None].expand(-1, 1, count)
 
         def of_points(values: Tensor, size: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch.special import log_ndtr, ndtri
 
 from .._random import uniform
 from ..variables.marginals.base import normal_cdf
+from .shortcuts import any_true
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NARROW_CELL = 0.1
@@ -43,6 +44,10 @@ class Mixture(Distribution):
         squares = (self.loc - self.mean).square() + (2 * self.log_scale).exp()
         return (self.logits.softmax(0) * squares).sum(0)
 
+    def cpu(self) -> "Mixture":
+        """Return the distribution on the CPU."""
+        return self if self.loc.is_cpu else Mixture(self.parameters.cpu())
+
     def cdf(self, value: Tensor) -> Tensor:
         """Return the probability of at most `value`, which may have further axes in front."""
         standard = (value.unsqueeze(-self.loc.ndim) - self.loc) * (-self.log_scale).exp()
@@ -57,7 +62,7 @@ class Mixture(Distribution):
 
     def log_cell(self, start: Tensor, width: Tensor) -> Tensor:
         """Return the log mass of [start, start + width], or the log density where width is 0."""
-        if not width.any():
+        if not any_true(width):
             return self.log_prob(start)
         precision = (-self.log_scale).exp()
         middle = -(start + width / 2 - self.loc).abs() * precision  # The lower tail is exact.
@@ -79,7 +84,7 @@ class Mixture(Distribution):
         component = _pick(self.logits, uniform(generator, *shape))[None]
         loc = self.loc.expand(-1, *shape).gather(0, component)[0]
         scale = self.log_scale.expand(-1, *shape).gather(0, component)[0].exp()
-        noise = torch.randn(shape, generator=generator, dtype=loc.dtype)
+        noise = torch.randn(shape, generator=generator, dtype=loc.dtype, device=generator.device)
         return torch.addcmul(loc, scale, noise.to(loc.device))
 
     def quadrature(self) -> tuple[Tensor, Tensor]:
@@ -125,6 +130,10 @@ class Classes(Distribution):
     def __init__(self, logits: Tensor) -> None:
         self.logits = logits
         super().__init__(logits.shape[1:], validate_args=False)
+
+    def cpu(self) -> "Classes":
+        """Return the distribution on the CPU."""
+        return Classes(self.logits.cpu())
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Return the log mass of class indices."""

@@ -8,6 +8,7 @@ from torch.nn.functional import embedding, pad, silu
 
 from ..variables import BINS, Batch, Grid, Points, Schema
 from .architecture import Architecture
+from .shortcuts import any_true
 
 MOST_LEARNED_PLACES = 256
 
@@ -51,7 +52,7 @@ class LatentEmbedding(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """Return tokens (B, L, width)."""
         tokens = self.identity.expand(len(batch), -1, -1)
-        if batch.known.any():
+        if any_true(batch.known):
             values = self.value(batch.latents.where(batch.known, 0.0))
             tokens = tokens + values * batch.known[..., None]
         if self.clues is not None:
@@ -98,7 +99,7 @@ class DataEmbedding(nn.Module):
         seen = batch.seen[..., None]
         values = torch.cat([batch.features * seen, ~seen], -1)
         if self.windows is not None:
-            entries = (3 * self.windows[..., None] + torch.arange(3).to(self.windows)).flatten()
+            entries = (3 * self.windows[..., None] + torch.arange(3, device=seen.device)).flatten()
             values = pad(values.flatten(1), (3, 0)).index_select(1, entries)
         values = self.values(values.view(*seen.shape[:2], self.values.in_features)) * (1 + gain)
         return values + outer + self.mix(silu(values + inner))

@@ -15,13 +15,15 @@ from .distributions import Mixture
 from .embedding import DataEmbedding, LatentEmbedding
 from .heads import LatentHead, MixtureLayer
 from .pooling import Pooling
+from .shortcuts import any_true, true_first, true_rows
 
 
 class Output(NamedTuple):
     """What one pass of the network gives."""
 
     latents: Tensor  # (B, L, width): tokens for the latent head
-    data: Mixture | None  # one distribution for each asked value, in the order of `x[asked]`
+    data: Mixture | None = None  # (R,): of the asked values in order, and on a GPU of the rest too
+    places: Tensor | None = None  # (R,): where these lie in the flattened (B, N, P)
 
 
 class Network(nn.Module):
@@ -56,18 +58,18 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> Output:
         """Condition on a batch."""
         latents, data = self.embed_latents(batch), self.embed_data(batch)
-        asked = batch.asked if batch.asked is not None and batch.asked.any() else None
-        bias = ends = None
+        asked = batch.asked if batch.asked is not None and any_true(batch.asked) else None
+        bias = ends = wanted = None
         if self.bridges is not None and (ends := self.bridges.ends(batch)) is not None:
             data = data + self.bridges.read(ends)
         if self.pool is None and not isinstance(self.schema.layout, Points):
             context, targets = data, data[:, :0]  # Every patch is context and target at once.
         else:
-            wanted = _to_front(torch.zeros_like(batch.seen) if asked is None else asked)
+            none = torch.zeros_like(batch.seen[:, :0, 0])
+            wanted = true_first(none if asked is None else asked.any(-1))
             targets = _take(data, wanted)
-            asked, ends = (None if part is None else _take(part, wanted) for part in (asked, ends))
             if self.pool is None:
-                shown = _to_front(batch.seen)
+                shown = true_first(batch.seen.any(-1))
                 context, bias = _take(data, shown), self._bias(batch, shown, wanted)
             else:
                 context = self.pool(data, batch.seen)
@@ -79,15 +81,19 @@ class Network(nn.Module):
             tokens = block(tokens, count + context.shape[1], bias, keep)
         tokens = self.norm(tokens)
         if asked is None:
-            return Output(tokens, None)
+            return Output(tokens)
+        places = torch.arange(asked.numel(), device=asked.device).view_as(asked)
+        if wanted is not None:
+            asked, places = _take(asked, wanted), _take(places, wanted)
+            ends = None if ends is None else _take(ends, wanted)
+        rows = true_rows(asked)
         with torch.autocast(tokens.device.type, enabled=False):  # Sharp answers need all digits.
-            answer = self._answer(batch, tokens[:, -asked.shape[1] :], asked, ends)
-        return Output(tokens[:, :count], answer)
+            answer = self._answer(batch, tokens[:, -asked.shape[1] :], rows, ends)
+        return Output(tokens[:, :count], answer, places.flatten()[rows])
 
-    def _answer(self, batch: Batch, tokens: Tensor, asked: Tensor, ends: Tensor | None) -> Mixture:
-        """Read the asked values' mixtures off their tokens."""
-        rows = asked.flatten().nonzero()[:, 0]
-        every = self.data_head(tokens).view(asked.numel(), -1)
+    def _answer(self, batch: Batch, tokens: Tensor, rows: Tensor, ends: Tensor | None) -> Mixture:
+        """Read the mixtures of some of the tokens' values, by their flat indices."""
+        every = self.data_head(tokens).view(-1, 3 * self.architecture.data_components)
         parameters = (
             self.tie(batch, tokens, every, rows) if self.tie else every.index_select(0, rows)
         ).T
@@ -102,21 +108,15 @@ class Network(nn.Module):
         count = len(self.schema.latents)
         hidden = pad(~_take(batch.seen, shown).any(-1), (count, 0))[:, None, None]
         if not self.architecture.nearness:
-            return torch.where(hidden, -torch.inf, 0.0).float() if hidden.any() else None
+            return torch.where(hidden, -torch.inf, 0.0).float() if any_true(hidden) else None
         assert batch.locations is not None
         places = _take(batch.locations, torch.cat([shown, wanted], 1))
         distance = torch.cdist(
             places, places[:, : shown.shape[1]], compute_mode="donot_use_mm_for_euclid_dist"
         )
-        slopes = 3.0 ** torch.arange(self.architecture.heads).to(distance) - 1
+        slopes = 3.0 ** torch.arange(self.architecture.heads, device=hidden.device).to(distance) - 1
         bias = pad(distance, (count, 0, count, 0))[:, None] * -slopes[:, None, None]
         return bias.masked_fill_(hidden, -torch.inf)
-
-
-def _to_front(mask: Tensor) -> Tensor:
-    """Return the indices (B, n) of the tokens with a value in `mask`, padded with others."""
-    chosen = mask.any(-1)
-    return (~chosen).byte().argsort(dim=1, stable=True)[:, : int(chosen.sum(1).max())]
 
 
 def _take(tokens: Tensor, index: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -40,6 +41,7 @@ class Optimizer:
         log: The columns to search on a log scale.
         noisy: Whether a second evaluation would give another value. By default the values tell.
         engine: A network from `python -m ace_sbi.optimization.pretraining`, instead of ours.
+        device: Where the network runs. It is so small that a GPU seldom gains.
         seed: Fixes the search.
     """
 
@@ -55,6 +57,7 @@ class Optimizer:
         log: Iterable[int | str] = (),
         noisy: bool | None = None,
         engine: Engine | None = None,
+        device: str | torch.device = "cpu",
         seed: int | None = None,
     ) -> None:
         self.acquisition = str(acquisition).lower()
@@ -62,7 +65,7 @@ class Optimizer:
             raise ValueError(f"acquisition is {acquisition!r}. Use one of {list(ACQUISITIONS)}.")
         self.space = Space(bounds, integer, log)
         self._prior, self._engine = PlacePrior(self.space, prior), engine
-        self._network = pretrained() if engine is None else engine.network
+        self.to(device)
         self.noisy = None if noisy is None else bool(noisy)
         self.history, self._seed, self._asked = History.empty(self.space), seed_or_draw(seed), 0
 
@@ -205,6 +208,12 @@ class Optimizer:
             discrete=[name for name, integer in zip(names, whole, strict=True) if integer],
             attrs={"evaluations": len(self.y)},
         )
+
+    def to(self, device: str | torch.device) -> "Optimizer":
+        """Run the network on a device from now on."""
+        own = self._engine
+        self._network = pretrained(device) if own is None else deepcopy(own.network).to(device)
+        return self
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file from which `ace_sbi.load` goes on with the same search."""

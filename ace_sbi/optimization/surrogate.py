@@ -13,7 +13,8 @@ from torch.nn.functional import pad
 from .. import _files
 from .._random import uniform
 from ..engine import unpack
-from ..network import Classes, Mixture, Network
+from ..engine.passes import predictive
+from ..network import Choose, Classes, Mixture, Network
 from ..variables import Batch
 from .frame import MOST_DIMENSIONS, MOST_POINTS, NOISY, PLACE, VALUE, Frame
 from .prior import TRUST, PlacePrior
@@ -24,9 +25,9 @@ ANY = -math.inf, math.inf
 
 
 @cache
-def pretrained() -> Network:
+def pretrained(device: str | torch.device = "cpu") -> Network:
     """Return the network that ships with the package."""
-    return unpack(*_files.read(str(files(__package__) / WEIGHTS))[1:])
+    return unpack(*_files.read(str(files(__package__) / WEIGHTS))[1:]).to(device)
 
 
 class Optima(NamedTuple):
@@ -59,7 +60,7 @@ class Surrogate:
             chances.append(conditional.log_prob(torch.ones(1, 1)).exp())
             return torch.ones(1, 1)
 
-        self.network.latent_head.walk(self._tokens, choose, NOISY + 1)
+        self._walk_head(choose, NOISY + 1)
         return float(chances[0])
 
     def optima(
@@ -99,10 +100,11 @@ class Surrogate:
         """
         batch = self._batch(self._padded(places))
         if optimal_heights is None:
-            return self.network(batch).data
+            return predictive(self.network, batch, ~batch.seen)
         batch = batch[torch.zeros(len(optimal_heights), dtype=torch.long)]
         batch.latents[:, VALUE], batch.known[:, VALUE] = optimal_heights, True
-        return Mixture(self.network(batch).data.parameters.view(-1, len(batch), len(places)))
+        parameters = predictive(self.network, batch, ~batch.seen).parameters
+        return Mixture(parameters.view(-1, len(batch), len(places)))
 
     def chance_below(self, prediction: Mixture, heights: Tensor) -> Tensor:
         """Return the probabilities (H, ...) that predicted values lie below heights (H,)."""
@@ -119,11 +121,19 @@ class Surrogate:
 
     @cached_property
     def _tokens(self) -> Tensor:
-        return self.network(self._batch()).latents
+        return self.network(self._batch().to(self.network.device)).latents
+
+    def _walk_head(self, choose: Choose, count: int) -> Tensor:
+        """Walk the first latents, and choose their values on the CPU, where the frame is."""
+
+        def on_cpu(i: int, conditional: Mixture | Classes) -> Tensor:
+            return choose(i, conditional.cpu()).to(self._tokens.device)
+
+        return self.network.latent_head.walk(self._tokens, on_cpu, count).cpu()
 
     def _batch(self, queries: Tensor | None = None) -> Batch:
         batch = self.network.schema.context(*self.frame.data(queries))
-        return replace(batch, clues=self.frame.clues, asked=~batch.seen)
+        return replace(batch, clues=self.frame.clues)
 
     def _walk(
         self, count: int, prior: PlacePrior, generator: torch.Generator, heights: Limits
@@ -145,7 +155,7 @@ class Surrogate:
                 log_weights[count // 2 :] += mass[0]
             return z
 
-        z = self.network.latent_head.walk(self._tokens, choose, PLACE + self.dimension)
+        z = self._walk_head(choose, PLACE + self.dimension)
         return z[0].double(), log_weights
 
     def _factors(self, prior: PlacePrior, column: int) -> tuple[Tensor, Tensor]:

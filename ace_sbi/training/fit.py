@@ -12,7 +12,7 @@ from ..network import Network
 from ..variables import Batch
 from .checkpoint import Checkpoint
 from .learner import Learner
-from .loss import MeanLoss, loss
+from .loss import loss
 from .schedule import History, Settings
 from .source import Source
 from .team import Team
@@ -58,24 +58,23 @@ def fit(
     validation = task.validation()
     saved = Checkpoint(checkpoint, task, settings, validation, start, seed)
     seed = team.agree(seed_or_draw(saved.seed))
-    learner = Learner(_first_network(task, start, seed).to(team.device), settings)
-    objective = team.share(MeanLoss(learner.network, settings))
+    learner = Learner(_first_network(task, start, seed), settings, team)
+    # Stored examples move to the device once, and their batches are then drawn there.
+    source, home = (task.to(team.device), team.device) if hasattr(task, "to") else (task, "cpu")
+    validation = validation.to(team.device)
     size, quiet = -(-settings.batch_size // team.size), team.rank > 0 or not progress
     history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)
 
     with tqdm(desc="Training", unit="step", initial=history.step, disable=quiet) as bar:
         while history.step < history.end:
             steps = range(history.step, min(history.step + settings.check_every, history.end))
-            total = torch.zeros((), device=team.device)
             for step in steps:
-                batch = task.batch(size, generator_for(seed, step, *team.stream))
-                mean = objective(batch.to(team.device))
+                batch = source.batch(size, generator_for(seed, step, *team.stream, device=home))
                 rate = settings.learning_rate * history.rate(step)
-                learner.descend(mean, rate, history.weight_decay(settings), step)
-                total += mean.detach()
+                learner.descend(batch, rate, history.weight_decay(settings), step)
                 bar.update()
             score = team.agree(_validate(learner.average, validation, settings))
-            history.record(steps.stop, float(total) / len(steps), score, settings)
+            history.record(steps.stop, learner.collect_loss() / len(steps), score, settings)
             if history.best_step == history.step:
                 learner.keep_as_best()
             if team.rank == 0:
@@ -97,7 +96,7 @@ def _first_network(task: Source, start: Network | None, seed: int) -> Network:
 @torch.no_grad()
 def _validate(network: Network, batch: Batch, settings: Settings) -> float:
     rows = max(32, min(512, VALUES_AT_ONCE // max(1, batch.seen[0].numel())))
-    parts = (batch[i : i + rows].to(network.device) for i in range(0, len(batch), rows))
+    parts = (batch[i : i + rows] for i in range(0, len(batch), rows))
     score = float(torch.cat([loss(network, part, settings) for part in parts]).mean())
     if math.isnan(score):
         raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")

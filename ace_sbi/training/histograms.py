@@ -20,14 +20,14 @@ def draw_histograms(z: Tensor, generator: torch.Generator) -> Tensor:
     The bank's mean is flat, and a histogram is picked in proportion to its mass at z. By
     Bayes' rule, z given the histogram then follows that histogram.
     """
-    bank, cumulative = _bank()
+    bank, cumulative = _bank(z.device)
     bins = (ndtr(z.nan_to_num()) * BINS).long().clamp(0, BINS - 1)
     row = torch.searchsorted(cumulative, bins + uniform(generator, *z.shape).double())
     return bank[(row - bins * BANK_SIZE).clamp(0, BANK_SIZE - 1)]
 
 
 @cache
-def _bank() -> tuple[Tensor, Tensor]:
+def _bank(device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the histograms, and each bin's CDF over them, offset by the bin's number."""
     center, size, weight, keep = uniform(generator_for(0), 4, BANK_SIZE, MOST_PEAKS, 1).double()
     center, deviation = 1.4 * center - 0.2, 0.01 * (size * math.log(50)).exp()
@@ -38,4 +38,4 @@ def _bank() -> tuple[Tensor, Tensor]:
         bank = bank / bank.sum(0)
         bank = bank / bank.sum(1, keepdim=True)
     cumulative = (bank / bank.sum(0)).cumsum(0) + torch.arange(BINS)
-    return bank.float(), cumulative.T.flatten()
+    return bank.float().to(device), cumulative.T.flatten().to(device)

@@ -1,15 +1,18 @@
 """A network with all that training keeps beside it."""
 
 import copy
-import math
 
 import torch
 from torch import Tensor
 
 from ..network import Network
+from ..variables import Batch
+from .loss import MeanLoss
 from .muon import Muon
 from .precision import precision
+from .replay import Replay
 from .schedule import Settings
+from .team import Team
 
 AVERAGE_DECAY = 0.99
 MOST_SKIPPED = 10
@@ -18,50 +21,49 @@ MOST_SKIPPED = 10
 class Learner:
     """Muon on the matrices, AdamW on the rest, a running average of the weights, and its best."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
-        self.network, self.settings, self.skipped = network, settings, 0
+    def __init__(self, network: Network, settings: Settings, team: Team) -> None:
+        self.network, self.settings, device = network.to(team.device), settings, team.device
         self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
+        self.objective = team.share(MeanLoss(network, settings))
         self.weights: list[Tensor] = list(network.parameters())
         self.averages: list[Tensor] = list(self.average.parameters())
-        width = network.architecture.width
-        matrices = [
-            module.weight
-            for part in (network.blocks, network.latent_head, network.embed_data.mix)
-            for module in part.modules()
-            if type(module) is torch.nn.Linear and Muon.suits(module.weight, width)
-        ]
+
+        # What changes from step to step lives in tensors, where a recorded step finds it.
+        self.rate, self.decay, self.total, self.skipped = (
+            torch.zeros((), dtype=torch.float32, device=device) for _ in range(4)
+        )
+        sizes = [weight.numel() for weight in self.weights]
+        self.gradient = self.rate.new_zeros(sum(sizes))
+        for weight, part in zip(self.weights, self.gradient.split(sizes), strict=True):
+            weight.grad = part.view_as(weight)
+
+        matrices, recorded = _matrices(network), device.type == "cuda" and team.size == 1
         rest = [weight for weight in self.weights if all(weight is not m for m in matrices)]
         self.optimizers: tuple[torch.optim.Optimizer, ...] = (
-            Muon(matrices, width),
-            torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0, fused=True),
+            Muon(matrices, network.architecture.width),
+            torch.optim.AdamW(rest, betas=(0.9, 0.99), fused=True, capturable=recorded),
         )
+        self.replay = Replay(self._step, device) if recorded else None
 
-    def descend(self, loss: Tensor, rate: float, weight_decay: float, step: int) -> None:
-        """Take one step down a loss."""
-        for weight in self.weights:
-            weight.grad = None
-        loss.backward()
-        for weight in self.weights:
-            if weight.grad is None:
-                weight.grad = torch.zeros_like(weight)
-        limit = math.inf if self.settings.clip_norm is None else self.settings.clip_norm
-        if not torch.nn.utils.clip_grad_norm_(self.weights, limit, foreach=True).isfinite():
-            self.skipped += 1  # One batch that overflows must not cost the whole run.
-            if self.skipped > MOST_SKIPPED:
-                raise FloatingPointError(
-                    "The loss became NaN. Train again with a lower learning rate."
-                )
-            return
-        self.skipped = 0
-        self.optimizers[0].param_groups[0]["weight_decay"] = weight_decay
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            with precision(self.settings, self.network.device):
-                optimizer.step()
+    def descend(self, batch: Batch, rate: float, weight_decay: float, step: int) -> None:
+        """Take one step down the loss of a batch."""
+        self.rate.fill_(rate)
+        self.decay.fill_(weight_decay)
+        if self.replay is None:
+            self._step(batch.to(self.network.device))
+        else:
+            self.replay(batch)
         with torch.no_grad():
-            torch._foreach_lerp_(
-                self.averages, self.weights, max(1 - AVERAGE_DECAY, 9 / (step + 9))
-            )
+            share = max(1 - AVERAGE_DECAY, 9 / (step + 9))
+            torch._foreach_lerp_(self.averages, self.weights, share)
+
+    def collect_loss(self) -> float:
+        """Return the sum of the steps' losses since the last call."""
+        if self.skipped > MOST_SKIPPED:
+            raise FloatingPointError("The loss became NaN. Train again with a lower learning rate.")
+        total = float(self.total)
+        self.total.zero_()
+        return total
 
     def keep_as_best(self) -> None:
         """Remember the present average."""
@@ -86,7 +88,32 @@ class Learner:
         for optimizer, entries in zip(self.optimizers, saved, strict=True):
             optimizer.load_state_dict(entries)
 
+    def _step(self, batch: Batch) -> None:
+        self.gradient.zero_()
+        loss = self.objective(batch)
+        loss.backward()
+        self.total += loss.detach()
+        norm = self.gradient.norm()
+        # One batch that overflows must not cost the whole run, so its gradient counts as 0.
+        self.skipped.add_(1).mul_(~norm.isfinite())
+        limit = self.settings.clip_norm or torch.inf
+        self.gradient.mul_((limit / norm).clamp_max(1)).nan_to_num_(0, 0, 0)
+        for optimizer, decay in zip(self.optimizers, (self.decay, 0), strict=True):
+            optimizer.param_groups[0].update(lr=self.rate, weight_decay=decay)
+            with precision(self.settings, self.network.device):
+                optimizer.step()
+
     def _networks(self) -> torch.nn.Module:
         return torch.nn.ModuleDict(
             {"last": self.network, "average": self.average, "best": self.best}
         )
+
+
+def _matrices(network: Network) -> list[Tensor]:
+    """Return the weights that map hidden features to hidden features."""
+    return [
+        module.weight
+        for part in (network.blocks, network.latent_head, network.embed_data.mix)
+        for module in part.modules()
+        if type(module) is torch.nn.Linear and Muon.suits(module.weight, network.architecture.width)
+    ]

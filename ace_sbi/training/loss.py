@@ -29,10 +29,11 @@ def loss(network: Network, batch: Batch, settings: Settings) -> Tensor:
     with precision(settings, network.device):
         output = network(batch)
     total = _latent_loss(network, output.latents, batch)
-    if output.data is not None:
+    if output.data is not None and output.places is not None:
         weight = settings.data_weight * max(1, batch.latents.shape[1])
         weights = weight * torch.where(batch.known.all(1), LIKELIHOOD_WEIGHT, 1)
-        total = total + weights * _data_loss(_steadied(output.data, settings.steady_below), batch)
+        data = _steadied(output.data, settings.steady_below)
+        total = total + weights * _data_loss(data, output.places, batch)
     return total
 
 
@@ -54,12 +55,13 @@ def _steadied(data: Mixture, width: float) -> Mixture:
     )
 
 
-def _data_loss(data: Mixture, batch: Batch) -> Tensor:
+def _data_loss(data: Mixture, places: Tensor, batch: Batch) -> Tensor:
     assert batch.asked is not None
     assert batch.cells is not None
-    losses = -data.log_cell(*batch.cells[batch.asked].T).clamp_min(-WORST_DATA_LOSS)
-    totals = losses.new_zeros(len(batch)).index_add(0, batch.asked.nonzero()[:, 0], losses)
-    return totals / batch.asked.sum((1, 2)).clamp_min(1)
+    cells, asked = batch.cells.reshape(-1, 2).index_select(0, places), batch.asked.flatten(1)
+    scores = data.log_cell(*cells.T).clamp_min(-WORST_DATA_LOSS)
+    scores = scores.new_zeros(asked.numel()).index_copy(0, places, scores).view_as(asked)
+    return -(scores * asked).sum(1) / asked.sum(1).clamp_min(1)
 
 
 def _contrast(scores: Tensor, batch: Batch) -> Tensor:

@@ -35,10 +35,11 @@ class Masking:
         known = all_known | (role < self.all_known + self.some_known) & (chance < share)
         known &= ~examples.latents.isnan()
 
-        continuous = torch.tensor([not latent.num_classes for latent in schema.latents])
-        informed = (role > 1 - self.histograms) & (chance < 0.8) & continuous
-        histograms = torch.full((size, count, BINS), 1 / BINS, dtype=torch.float32)
-        histograms[informed] = draw_histograms(examples.latents[informed], generator)
+        informed = (role > 1 - self.histograms) & (chance < 0.8)
+        for i in (i for i, latent in enumerate(schema.latents) if latent.num_classes):
+            informed[:, i] = False
+        histograms = draw_histograms(examples.latents, generator)
+        histograms = histograms.masked_fill_(~informed[..., None], 1 / BINS)
 
         hidden = self._hidden(schema, examples.seen.shape, all_known[..., None], generator)
         seen, asked = examples.seen & ~hidden, examples.seen & hidden
@@ -64,7 +65,7 @@ class Masking:
             chance = chance[..., :1].where(grain < 0.5, chance[:, :1].where(grain < 0.6, chance))
         hidden = chance < share
         if not isinstance(layout, Points):
-            place = torch.arange(points)[:, None] / points
+            place = torch.arange(points, device=chance.device)[:, None] / points
             start = (2 * start - 0.5).clamp(0, 1) * (1 - share)
             hidden = hidden.where(
                 style < 1 - self.stretch, (start <= place) & (place < start + share)

@@ -36,10 +36,10 @@ class Muon(torch.optim.Optimizer):
         momentum = state.setdefault("momentum", torch.zeros_like(gradient))
         momentum.lerp_(gradient, 1 - MOMENTUM)
         update = _orthogonalize(gradient.lerp_(momentum, MOMENTUM).view(-1, self.width, self.width))
-        updates = update.view(-1, self.width).split([len(matrix) for matrix in matrices])
-        torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
         # This size matches AdamW's, so that the two can share a learning rate.
-        torch._foreach_add_(matrices, updates, alpha=-0.2 * self.width**0.5 * group["lr"])
+        update = update.view(-1, self.width) * (-0.2 * self.width**0.5 * group["lr"])
+        weights = update.add_(torch.cat(matrices) * (1 - group["lr"] * group["weight_decay"]))
+        torch._foreach_copy_(matrices, weights.split([len(matrix) for matrix in matrices]))
 
     def _upright(self, matrix: Tensor) -> Tensor:
         return matrix if matrix.shape[1] == self.width else matrix.T

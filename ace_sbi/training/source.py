@@ -13,7 +13,8 @@ class Source(Protocol):
     """Supplies masked batches, and says what network and training suit them.
 
     A source that draws from fixed tensors may list them as `stored`, so that a checkpoint is
-    refused once they have changed.
+    refused once they have changed. If it has a method `to(device)`, the copy that this returns
+    supplies the batches, from generators on that device.
     """
 
     schema: Schema

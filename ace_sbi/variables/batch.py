@@ -33,13 +33,19 @@ class Batch:
         return len(self.latents)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        return self._map(lambda field: field[rows])
+        return self.map(lambda field: field[rows])
 
     def to(self, device: torch.device | str) -> "Batch":
         """Return the batch on a device."""
         if self.latents.device == device:
             return self
-        return self._map(lambda field: field.to(device))
+        return self.map(lambda field: field.to(device))
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        return Batch(**{k: change(v) for k, v in vars(self).items() if v is not None})
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """Return the batch with each of its tensors changed."""
+        return Batch(**{name: change(field) for name, field in self.fields.items()})
+
+    @property
+    def fields(self) -> dict[str, Tensor]:
+        """The tensors that are present, by name."""
+        return {name: field for name, field in vars(self).items() if field is not None}

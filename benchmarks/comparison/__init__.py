@@ -1,0 +1,1 @@
+"""ACE beside sbi's NPE, NRE and Simformer, on the same simulations."""

@@ -1,0 +1,68 @@
+"""Make every run that the stored table lacks, so that a stopped benchmark goes on where it was."""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+
+import pandas as pd
+import torch
+
+from ..report import RESULTS, timed
+from . import store
+from .methods import METHODS, Flow
+from .metrics import exact_scores, scores
+from .store import Run
+from .tasks import NAMES, PAPER, task_named
+
+PICTURED_TASK, PICTURED_METHODS = "sir", ("ACE", "NSF", "Simformer")
+
+
+def planned_runs() -> Iterator[Run]:
+    """Yield the whole benchmark."""
+    for seed in range(3):
+        for name in NAMES if seed == 0 else PAPER:
+            task, methods = task_named(name), ["ACE", "NSF", "NSF+embedding", "MAF"]
+            methods += ["ACE+trials"] * (task.structure == "trials")
+            methods += ["NRE", "Simformer"] * (name in PAPER and seed == 0)
+            for count in [10_000] if name in PAPER else [10_000, 1000]:
+                yield from (Run(name, count, method, seed) for method in methods)
+            if task.exact and seed == 0:
+                yield Run(name, 0, "exact", seed)
+
+
+def make(run: Run, device: str) -> None:
+    """Train and score, unless the installed release has done so."""
+    task = task_named(run.task)
+    method = None if run.method == "exact" else METHODS[run.method](task, device)
+    release = store.version_of(method.package if method else "torch")
+    if store.holds(run, release):
+        return
+    if method is None:
+        figures = list(exact_scores(task))
+    else:
+        theta, x = task.training(run.simulations)
+        torch.manual_seed(run.seed)
+        _, seconds = timed(lambda: method.train(theta, x))
+        figures = [("training seconds", 1, seconds), *scores(task, method)]
+        if run.task == PICTURED_TASK and run.method in PICTURED_METHODS and run.seed == 0:
+            _keep_draws(run.method, method)
+    rows = store.replace(run, release, device if method else "cpu", figures)
+    print(*run, *(f"| {row.metric} {row.value:g}" for row in rows.itertuples()), flush=True)
+
+
+def _keep_draws(name: str, method: Flow) -> None:
+    draws = method.sample(1000, method.task.published["x"][:1])[:, 0]
+    table = pd.DataFrame(draws.numpy(), columns=["beta", "gamma"])
+    table.to_csv(RESULTS / f"draws_{name.lower()}.csv", index=False, float_format="%.5g")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.comparison", description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--methods", nargs="+", choices=[*METHODS, "exact"])
+    parser.add_argument("--device", default="cpu")
+    chosen = parser.parse_args()
+    warnings.simplefilter("ignore")  # sbi warns of each slow draw.
+    for run in planned_runs():
+        if run.task in chosen.tasks and run.method in (chosen.methods or [run.method]):
+            make(run, chosen.device)

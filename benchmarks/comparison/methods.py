@@ -1,0 +1,175 @@
+"""Each method as its users would run it, behind the few calls that the metrics need."""
+
+import contextlib
+import io
+import tempfile
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from sbi.inference import NPE, NRE, Simformer
+from sbi.neural_nets import embedding_nets, posterior_nn
+from torch import Tensor, nn
+
+from ace_sbi import ACE
+
+from .tasks import Task
+
+SIMFORMER_EPOCHS = 300
+NRE_POINTS = 2**16
+
+
+class Flow:
+    """sbi's NPE. Its densities are corrected for the mass that leaks out of the prior."""
+
+    package, cases, scores_fresh_pairs = "sbi", 100, True
+
+    def __init__(self, task: Task, device: str, flow: str = "nsf", embed: bool = False) -> None:
+        self.task, self.device, self.flow, self.embed = task, device, flow, embed
+
+    def train(self, theta: Tensor, x: Tensor) -> None:
+        """Train with default settings, from torch's global seed."""
+        embedding = _embedding(self.task, x.shape[1]) if self.embed else nn.Identity()
+        estimator = posterior_nn(self.flow, embedding_net=embedding)
+        with _quietly():
+            self.inference = NPE(self._prior(), estimator, self.device, show_progress_bars=False)
+            self.inference.append_simulations(theta, x).train()
+        self.posterior = self.inference.build_posterior()
+
+    def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
+        """Return the joint log density (B,) of pairs."""
+        leakage = {"num_rejection_samples": 500}
+        parts = zip(theta.to(self.device).split(100), x.to(self.device).split(100), strict=True)
+        score = partial(self.posterior.log_prob_batched, leakage_correction_params=leakage)
+        return torch.cat([score(a[None], b)[0] for a, b in parts]).cpu()
+
+    def sample(self, count: int, x: Tensor) -> Tensor:
+        """Return draws (count, B, D)."""
+        x = x.to(self.device)
+        return self.posterior.sample_batched((count,), x, show_progress_bars=False).cpu()
+
+    def complete(self, count: int, x: Tensor, seen: Tensor) -> Tensor | None:
+        """Return draws (count, B, M) of the values that the mask (T,) hides, if the method can."""
+        return None
+
+    def _prior(self) -> Any:
+        if self.device == "cpu":
+            return self.task.prior
+        low, high = self.task.prior.base_dist.low, self.task.prior.base_dist.high
+        return type(self.task.prior)(low.to(self.device), high.to(self.device))
+
+
+class Ace(Flow):
+    """ACE. With `embed`, it is told of independent trials, as NPE's embedding network is."""
+
+    package = "ace-sbi"
+
+    def train(self, theta: Tensor, x: Tensor) -> None:
+        self.inference = ACE(
+            self.task.prior, exchangeable=self.embed, device=self.device, show_progress_bars=False
+        )
+        self.inference.append_simulations(theta, self._shaped(x)).train()
+        self.posterior = self.inference.build_posterior()
+
+    def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
+        return super().log_prob(theta, self._shaped(x))
+
+    def sample(self, count: int, x: Tensor) -> Tensor:
+        return super().sample(count, self._shaped(x))
+
+    def complete(self, count: int, x: Tensor, seen: Tensor) -> Tensor:
+        draws = [self.posterior.predict(count, row) for row in x.where(seen, torch.nan)]
+        return torch.stack(draws, 1).cpu()[..., ~seen]
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (-1, 2)) if self.embed else x
+
+
+class Ratio(Flow):
+    """sbi's NRE. Sobol points normalise and sample it, so that MCMC's errors are not charged."""
+
+    scores_fresh_pairs = False
+
+    def train(self, theta: Tensor, x: Tensor) -> None:
+        with _quietly():
+            inference = NRE(self.task.prior, show_progress_bars=False)
+            self.ratio = inference.append_simulations(theta, x).train().requires_grad_(False)
+        low, high = self.task.prior.base_dist.low, self.task.prior.base_dist.high
+        self.points = low.lerp(high, torch.quasirandom.SobolEngine(len(low), True).draw(NRE_POINTS))
+
+    def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
+        mean_ratio = self._log_weights(x).double().exp().mean(1)
+        return self.ratio(theta, x).flatten() + self.task.prior.log_prob(theta) - mean_ratio.log()
+
+    def sample(self, count: int, x: Tensor) -> Tensor:
+        return self.points[self._log_weights(x).softmax(1).multinomial(count, True).T]
+
+    def _log_weights(self, x: Tensor) -> Tensor:
+        parts = self.points.split(4096)
+        ratios = [self.ratio(part, row.expand(len(part), -1)) for row in x for part in parts]
+        return torch.cat(ratios).view(len(x), -1)
+
+
+class Diffusion(Flow):
+    """sbi's Simformer, with its defaults and a limit on epochs. It is slow, so it has few cases."""
+
+    cases, scores_fresh_pairs = 20, False
+
+    def train(self, theta: Tensor, x: Tensor, epochs: int = SIMFORMER_EPOCHS) -> None:
+        variables = torch.cat([theta, x], 1)
+        self.size, indices = theta.shape[1], torch.arange(variables.shape[1])
+        roles = indices[: self.size], indices[self.size :]
+        with _quietly():
+            self.inference = Simformer(
+                *roles, self._prior(), device=self.device, show_progress_bars=False
+            )
+            self.inference.append_simulations(variables[..., None]).train(max_num_epochs=epochs)
+        self.posterior = self.inference.build_posterior()
+
+    def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
+        leakage = {"num_rejection_samples": 100}
+        theta, x = theta[None].to(self.device), x.to(self.device)
+        return self.posterior.log_prob_batched(theta, x, leakage_correction_params=leakage)[0].cpu()
+
+    def complete(self, count: int, x: Tensor, seen: Tensor) -> Tensor:
+        mask = torch.cat([torch.zeros(self.size, dtype=torch.bool), seen])
+        conditional = self.inference.build_conditional(mask.to(self.device))
+        draws = conditional.sample_batched(
+            (count,), x[:, seen].to(self.device), show_progress_bars=False
+        )
+        return draws.cpu()[..., self.size :]
+
+
+METHODS = {
+    "ACE": Ace,
+    "ACE+trials": partial(Ace, embed=True),
+    "MAF": partial(Flow, flow="maf"),
+    "NSF": Flow,
+    "NSF+embedding": partial(Flow, embed=True),
+    "NRE": Ratio,
+    "Simformer": Diffusion,
+}
+
+
+def _embedding(task: Task, size: int) -> nn.Module:
+    """Return the one of sbi's embedding networks that suits the data."""
+    if task.structure == "series":
+        return embedding_nets.CNNEmbedding((size,), kernel_size=5 if size > 16 else 3)
+    if task.structure == "trials":
+        pooled = embedding_nets.PermutationInvariantEmbedding(embedding_nets.FCEmbedding(2), 20)
+        return nn.Sequential(nn.Unflatten(1, (-1, 2)), pooled)
+    return embedding_nets.FCEmbedding(size)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """sbi prints and warns as it trains, and leaves logs in the working folder."""
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
