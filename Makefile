@@ -38,7 +38,8 @@ demo: $(INSTALLED)
 	$(BIN)/python tutorials/outbreak.py
 
 benchmark: $(INSTALLED)
-	$(BIN)/python -m benchmarks.posterior
+	$(BIN)/python -m benchmarks.comparison
+	$(BIN)/python -m benchmarks.speed
 
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -29,7 +29,9 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def generator_for(seed: int | None, *stream: int, device: str | torch.device = "cpu") -> torch.Generator:
+def generator_for(
+    seed: int | None, *stream: int, device: str | torch.device = "cpu"
+) -> torch.Generator:
     """Return a generator for one stream of a seed, such as one training step.
 
     The seed is hashed, so the stream is unrelated to that of `torch.manual_seed(seed)`.

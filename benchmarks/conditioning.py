@@ -5,10 +5,10 @@ from functools import partial
 import torch
 from sbi.utils import BoxUniform
 from sbi.utils.metrics import c2st
-from torch import Tensor
 
 from ace_sbi.simulators import GaussianToy
 
+from .comparison.metrics import squared_mmd
 from .methods import ace
 from .problems import BUDGET, SIMULATORS, pairs, public_data
 from .report import Report, run, timed
@@ -64,12 +64,6 @@ def completion(name: str, report: Report) -> None:
         draws = posterior.predict(100, truth.where(seen, torch.nan))
         scores.append(squared_mmd(draws[:, ~seen], truth[~seen]))
     report.add("completion MMD²", torch.stack(scores).mean(), at_most=COMPLETION_MMD[name])
-
-
-def squared_mmd(draws: Tensor, truth: Tensor) -> Tensor:
-    """Return the unbiased MMD² between draws and one point, with the kernel exp(-d² / 2)."""
-    among = (-torch.pdist(draws).square() / 2).exp().mean()
-    return among - 2 * (-(draws - truth).square().sum(1) / 2).exp().mean() + 1
 
 
 def trials(report: Report) -> None:

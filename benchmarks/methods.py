@@ -4,6 +4,8 @@ import contextlib
 import io
 import os
 import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +45,19 @@ def train_peer(
 ) -> tuple[Any, float]:
     """Return the posterior of one of sbi's methods, and the seconds that it took."""
     torch.manual_seed(0)
-    # sbi prints as it trains, and leaves logs in the working folder.
+    with quietly():
+        inference = method(prior, show_progress_bars=False, **options)
+        _, seconds = timed(lambda: inference.append_simulations(theta, x).train())
+    return inference.build_posterior(), seconds
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """sbi prints and warns as it trains, and leaves logs in the working folder."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         contextlib.chdir(folder),
         contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
     ):
-        inference = method(prior, show_progress_bars=False, **options)
-        _, seconds = timed(lambda: inference.append_simulations(theta, x).train())
-    return inference.build_posterior(), seconds
+        yield

@@ -22,7 +22,7 @@ class Report:
     """Prints figures as they come, and keeps those of one part of a benchmark."""
 
     def __init__(self, part: str) -> None:
-        self.part, self.rows = part, list[dict[str, Any]]()
+        self.part, self.device, self.rows = part, "cpu", list[dict[str, Any]]()
 
     def add(
         self, figure: str, value: Any, at_least: float | None = None, at_most: float | None = None
@@ -34,7 +34,9 @@ class Report:
         met = all(compare(float(value), limit) for _, compare, limit in bounds)
         verdict = ("met" if met else "MISSED") if bounds else ""
         row = {"part": self.part, "figure": figure, "value": float(f"{float(value):.5g}")}
-        self.rows.append(row | {"target": target, "verdict": verdict, "setting": _setting()})
+        self.rows.append(
+            row | {"target": target, "verdict": verdict, "setting": _setting(self.device)}
+        )
         print(
             f"{self.part:<12} {figure:<68} {float(value):>10.4g}  {target:<20} {verdict}",
             flush=True,
@@ -60,8 +62,10 @@ def run(name: str, parts: dict[str, Callable[[Report], None]]) -> None:
 
 def timed(call: Callable[[], T]) -> tuple[T, float]:
     """Return a call's result, and the seconds that it took."""
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
+    start, result = time.perf_counter(), call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - start
 
 
 def median_times(calls: dict[str, Callable[[Any], Any]], inputs: Iterable[Any]) -> dict[str, float]:
@@ -82,5 +86,5 @@ def hardware(device: str = "cpu") -> str:
     return f"{name}, {torch.get_num_threads()} threads"
 
 
-def _setting() -> str:
-    return ", ".join([hardware(), *(f"{name} {version(name)}" for name in ("torch", "sbi"))])
+def _setting(device: str = "cpu") -> str:
+    return ", ".join([hardware(device), *(f"{name} {version(name)}" for name in ("torch", "sbi"))])

@@ -71,7 +71,9 @@ def test_a_posterior_moves_between_devices_with_the_same_answers(oup, tmp_path):
 def test_trials_rounds_and_a_prior_on_the_device():
     simulator = GaussianToy(num_points=30)
     ends = simulator.prior.base_dist
-    inference = trained(simulator, BoxUniform(ends.low, ends.high, device="cuda"), exchangeable=True)
+    inference = trained(
+        simulator, BoxUniform(ends.low, ends.high, device="cuda"), exchangeable=True
+    )
     x = simulator(simulator.prior.mean, seed=3)
     proposal = inference.build_posterior().set_default_x(x)
     theta = proposal.sample(2000, seed=0)

@@ -1,10 +1,5 @@
 """Each method as its users would run it, behind the few calls that the metrics need."""
 
-import contextlib
-import io
-import tempfile
-import warnings
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +10,7 @@ from torch import Tensor, nn
 
 from ace_sbi import ACE
 
+from ..methods import quietly
 from .tasks import Task
 
 SIMFORMER_EPOCHS = 300
@@ -33,7 +29,7 @@ class Flow:
         """Train with default settings, from torch's global seed."""
         embedding = _embedding(self.task, x.shape[1]) if self.embed else nn.Identity()
         estimator = posterior_nn(self.flow, embedding_net=embedding)
-        with _quietly():
+        with quietly():
             self.inference = NPE(self._prior(), estimator, self.device, show_progress_bars=False)
             self.inference.append_simulations(theta, x).train()
         self.posterior = self.inference.build_posterior()
@@ -93,7 +89,7 @@ class Ratio(Flow):
     scores_fresh_pairs = False
 
     def train(self, theta: Tensor, x: Tensor) -> None:
-        with _quietly():
+        with quietly():
             inference = NRE(self.task.prior, show_progress_bars=False)
             self.ratio = inference.append_simulations(theta, x).train().requires_grad_(False)
         low, high = self.task.prior.base_dist.low, self.task.prior.base_dist.high
@@ -121,7 +117,7 @@ class Diffusion(Flow):
         variables = torch.cat([theta, x], 1)
         self.size, indices = theta.shape[1], torch.arange(variables.shape[1])
         roles = indices[: self.size], indices[self.size :]
-        with _quietly():
+        with quietly():
             self.inference = Simformer(
                 *roles, self._prior(), device=self.device, show_progress_bars=False
             )
@@ -161,15 +157,3 @@ def _embedding(task: Task, size: int) -> nn.Module:
         pooled = embedding_nets.PermutationInvariantEmbedding(embedding_nets.FCEmbedding(2), 20)
         return nn.Sequential(nn.Unflatten(1, (-1, 2)), pooled)
     return embedding_nets.FCEmbedding(size)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """sbi prints and warns as it trains, and leaves logs in the working folder."""
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        contextlib.chdir(folder),
-        contextlib.redirect_stdout(io.StringIO()),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield
