@@ -9,23 +9,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-__all__ = ["as_array", "as_count", "column_names", "column_order", "float_type", "refuse_infinite"]
 
-
-def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Tensor:
+def as_array(
+    value: Any, what: str, columns: Sequence[str] | None = None, *, gradients: bool = False
+) -> Tensor:
     """Return `value` as a float64 CPU tensor, with NaN for missing entries.
 
-    A float64 CPU tensor comes back as it is, so clone the result to keep or change it.
+    A float64 CPU tensor is not copied, so clone the result to keep or change it.
 
     Args:
         value: A tensor, an array, nested lists, a Series, a DataFrame or a dict of columns.
         what: What the user calls the value, for error messages.
         columns: The names along the last axis. Labelled values are put in this order.
+        gradients: Whether gradients flow back to a tensor.
     """
     if isinstance(value, Tensor):
         if value.is_complex():
             raise _not_real(what, "complex")
-        return value.cpu().double()
+        return (value if gradients else value.detach()).cpu().double()
     if isinstance(value, np.ndarray):
         return _from_numpy(value, what)
     if isinstance(value, pd.DataFrame | pd.Series):
@@ -35,12 +36,41 @@ def as_array(value: Any, what: str, columns: Sequence[str] | None = None) -> Ten
     if isinstance(value, Mapping):
         keys = list(value)
         keys = [keys[i] for i in _order(keys, columns, what)]
-        return _stack({f"{what}[{key!r}]": value[key] for key in keys}, None).movedim(0, -1)
+        return _stack({f"{what}[{key!r}]": value[key] for key in keys}, None, gradients).movedim(
+            0, -1
+        )
     if isinstance(value, list | tuple):
         if all(type(entry) in (float, int) for entry in value):
             return torch.tensor(value, dtype=torch.float64)
-        return _stack({f"{what}[{i}]": entry for i, entry in enumerate(value)}, columns)
+        return _stack({f"{what}[{i}]": entry for i, entry in enumerate(value)}, columns, gradients)
     return _from_numpy(np.asarray(value), what)
+
+
+def as_rows(
+    value: Any, what: str, names: Sequence[str], *, stacked: bool = False, gradients: bool = False
+) -> Tensor:
+    """Return rows (N, D) with a column for each name. A vector is one row, unless D is 1.
+
+    With `stacked`, further axes may come first.
+    """
+    given, size = as_array(value, what, names, gradients=gradients), len(names)
+    rows = given.reshape(-1, 1) if given.ndim < 2 and size == 1 else torch.atleast_2d(given)
+    if rows.shape[-1] != size or (rows.ndim > 2 and not stacked):
+        raise ValueError(
+            f"{what} must have shape ({size},) or (N, {size}), with the columns {_some(names)}, "
+            f"but has shape {tuple(given.shape)}."
+        )
+    return rows
+
+
+def as_shape(sample_shape: Any) -> tuple[int, ...]:
+    """Take `100` to mean `(100,)`."""
+    shape = tuple(sample_shape) if hasattr(sample_shape, "__len__") else (sample_shape,)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
+        raise ValueError(
+            f"sample_shape must be a count or a tuple such as (1000,), not {sample_shape}."
+        )
+    return tuple(map(int, shape))
 
 
 def as_count(value: Any, what: str, most: int | None = None) -> int:
@@ -141,8 +171,12 @@ def _not_real(what: str, kind: str) -> TypeError:
     return TypeError(f"{what} holds {kind} values, but must hold real numbers. {remedy[kind]}")
 
 
-def _stack(entries: dict[str, Any], columns: Sequence[str] | None) -> Tensor:
-    parts = {what: as_array(entry, what, columns) for what, entry in entries.items()}
+def _stack(
+    entries: dict[str, Any], columns: Sequence[str] | None, gradients: bool = False
+) -> Tensor:
+    parts = {
+        what: as_array(entry, what, columns, gradients=gradients) for what, entry in entries.items()
+    }
     if not parts:
         return torch.empty(0, dtype=torch.float64)
     first = next(iter(parts))

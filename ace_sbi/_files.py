@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-__all__ = ["FORMAT_VERSION", "read", "write"]
+__all__ = ["FORMAT_VERSION", "exists", "read", "write"]
 
 FORMAT_VERSION = 2
 _MARK = "ace_sbi_format"
@@ -57,6 +57,11 @@ def write(
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    """Tell whether there is anything at a path, as `read` and `write` understand it."""
+    return Path(path).expanduser().exists()
 
 
 def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[str, Tensor]]:

@@ -1,10 +1,14 @@
 """Random generators: randomness is passed in, and the global generator is left alone."""
 
+import random
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+_GLOBAL_GENERATORS = threading.RLock()  # Threads share them, so they must take turns.
 
 
 def seed_or_draw(seed: int | None) -> int:
@@ -23,10 +27,22 @@ def draw_seed(generator: torch.Generator | None) -> int:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed code that draws from torch's global generator, and then put that back as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+    """Seed the global generators of torch, NumPy and Python, and then put them back."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(gpus, device_type="cuda"):
+        states = random.getstate(), np.random.get_state()  # noqa: NPY002
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[i] for i in gpus),
+        ):
+            generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])  # noqa: NPY002
 
 
 def generator_for(

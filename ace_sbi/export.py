@@ -1,12 +1,13 @@
 """Named arrays to ArviZ: `InferenceData` on 0.x, and `DataTree` on 1.x."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+
+from ._warnings import warn
 
 __all__ = ["CHAINS", "to_arviz"]
 
@@ -52,10 +53,9 @@ def to_arviz(
             f"{CHAINS}, but got {draws.shape}."
         )
     if len(draws) % CHAINS:
-        warnings.warn(
+        warn(
             f"The last {len(draws) % CHAINS} of {len(draws)} draws are left out, to make {CHAINS} "
-            f"chains of equal length. Ask for a multiple of {CHAINS} to keep them all.",
-            stacklevel=2,
+            f"chains of equal length. Ask for a multiple of {CHAINS} to keep them all."
         )
     batch = ["observation"] * (draws.ndim - 2)
     per_draw = ["chain", "draw", *batch]
@@ -95,10 +95,9 @@ def to_arviz(
     if arviz.__version__.startswith("0."):
         return arviz.from_datatree(tree)
     for name in sorted({"model", "group", "summary"}.intersection(names)):
-        warnings.warn(
+        warn(
             f"ArviZ 1.x uses the name {name!r} itself, so some of its plots or summaries will fail "
-            "on this parameter. Give the parameter another name if you need them.",
-            stacklevel=2,
+            "on this parameter. Give the parameter another name if you need them."
         )
     return tree
 
@@ -137,7 +136,7 @@ def _legal(names: Sequence[str], reserved: set[str]) -> dict[str, str]:
             new += "_"
         legal[name] = new
         if new != name:
-            warnings.warn(f"ArviZ cannot hold the name {name!r}, so it is {new!r}.", stacklevel=3)
+            warn(f"ArviZ cannot hold the name {name!r}, so it is {new!r}.")
     return legal
 
 

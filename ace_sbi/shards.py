@@ -1,26 +1,22 @@
 """Run a simulator in parallel through joblib, in seeded shards that survive a kill."""
 
 import inspect
-import random
-import threading
-import warnings
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from joblib import Parallel, delayed
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from . import _files
-from ._arrays import as_array, float_type
+from ._arrays import as_array, as_count, float_type
 from ._random import draw_seed, generator_for, seed_or_draw, seeded
+from ._warnings import warn
 
 KIND = "shard of simulations"
-_GLOBAL_GENERATORS = threading.Lock()
 
 
 class Simulated(NamedTuple):
@@ -45,18 +41,20 @@ def run_simulations(
     Args:
         simulator: Takes a tensor (n, D) and returns n rows. It gets `seed=` if it has such an
             argument, and else torch's, NumPy's and Python's global generators are seeded.
-        theta: The parameters (N, D).
+        theta: The parameters (N, D). Labelled columns are put in the order of the simulator's
+            `parameter_names`, if it has any.
         folder: Where to keep each finished shard. The same call then runs only the missing ones.
         shard_size: The rows in one call of the simulator.
         workers: joblib's `n_jobs`. By default `joblib.parallel_config` decides, and else it is 1.
     """
-    rows = as_array(theta, "theta").detach().to(float_type(theta))
-    if rows.ndim != 2 or not len(rows) or shard_size < 1:
+    rows = as_array(theta, "theta", getattr(simulator, "parameter_names", None)).to(
+        float_type(theta)
+    )
+    if rows.ndim != 2 or not len(rows):
         raise ValueError(
-            f"theta has shape {tuple(rows.shape)} and shard_size is {shard_size}. Expected (N, D), "
-            "with N and shard_size at least 1."
+            f"theta has shape {tuple(rows.shape)}. Expected (N, D), with N at least 1."
         )
-    shards = rows.split(shard_size)
+    shards = rows.split(as_count(shard_size, "shard_size"))
     done, seed = _read(folder, shards, seed)
     missing = (
         delayed(_run)(simulator, shard.clone(), seed, i)
@@ -109,7 +107,7 @@ def _run(
             x = _call(
                 simulator, rows.clone(), draw_seed(generator_for(seed, number, *stream)) % 2**32
             )
-            values = as_array(x, "x").detach().to(float_type(x))
+            values = as_array(x, "x").to(float_type(x))
             if values.shape[:1] != rows.shape[:1]:
                 raise ValueError(f"{len(rows)} rows of theta gave the shape {tuple(values.shape)}.")
             return Simulated(values, {})
@@ -124,15 +122,8 @@ def _run(
 def _call(simulator: Callable[..., Any], theta: Tensor, seed: int) -> Any:
     if "seed" in inspect.signature(simulator).parameters:
         return simulator(theta, seed=seed)
-    with _GLOBAL_GENERATORS, seeded(seed):  # Threads share them, so they must take turns.
-        states = random.getstate(), np.random.get_state()  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            return simulator(theta)
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])  # noqa: NPY002
+    with seeded(seed):
+        return simulator(theta)
 
 
 def _stacked(parts: list[Simulated], size: int) -> Simulated:
@@ -156,8 +147,5 @@ def _joined(parts: list[Simulated], size: int) -> Simulated:
         row, error = min(failures.items())
         if len(failures) == len(x):
             raise RuntimeError(f"Every simulation failed, the first with {error}.")
-        warnings.warn(
-            f"{len(failures)} of {len(x)} runs failed and are NaN. Row {row} raised {error}.",
-            stacklevel=3,
-        )
+        warn(f"{len(failures)} of {len(x)} runs failed and are NaN. Row {row} raised {error}.")
     return result

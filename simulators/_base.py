@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from sbi.utils import BoxUniform
 from torch import Tensor
 
+from .._arrays import as_rows
 from ._grid import Cells, GridPosterior
-from ._inputs import as_observation, as_rows, make_generator
+from ._inputs import as_observation, make_generator
 
 
 class Parameter(NamedTuple):
@@ -47,7 +48,7 @@ class Simulator(ABC):
         """Map valid float64 parameters (N, D) to data (N, T)."""
 
     def _checked(self, theta: ArrayLike) -> Tensor:
-        rows = as_rows(theta, self.parameter_names)
+        rows = as_rows(theta, "theta", self.parameter_names)
         for parameter, values in zip(self.parameters, rows.T, strict=True):
             low, high = parameter.possible
             wrong = ~values.isfinite() | (values < low) | (values > high)

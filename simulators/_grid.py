@@ -7,7 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ._inputs import as_rows, make_generator
+from .._arrays import as_rows, as_shape
+from ._inputs import make_generator
 
 _MAX_ZOOMS = 12
 _SPLIT = 3  # Parts into which a zoom cuts a cell, along each axis that needs it.
@@ -71,7 +72,7 @@ class GridPosterior:
         The density is evaluated at `theta` itself, and is -inf outside the prior's box.
         """
         low, high = self._cells.bounds
-        rows = torch.where(self._free, as_rows(theta, self._names), low)
+        rows = torch.where(self._free, as_rows(theta, "theta", self._names), low)
         # In float32, as the prior is, so that its own draws are never outside.
         outside = ((rows.float() < low.float()) | (rows.float() > high.float())).any(1)
         values = self._log_density(rows.clamp(low, high)) - self._log_normaliser
@@ -79,7 +80,7 @@ class GridPosterior:
 
     def sample(self, shape: int | Sequence[int] = (), seed: int | None = None) -> Tensor:
         """Draw (*shape, D): a cell by its weight, then a uniform point in it."""
-        size = (shape,) if isinstance(shape, int) else tuple(shape)
+        size = as_shape(shape)
         generator = make_generator(seed)
         levels = torch.rand(size, dtype=torch.float64, generator=generator)
         centres = self.points[torch.searchsorted(self.weights.cumsum(0)[:-1], levels, right=True)]

@@ -6,9 +6,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .._arrays import as_array
+from .._arrays import as_array, as_rows
 from ._base import Parameter, Simulator
-from ._inputs import as_rows
 
 _BANDWIDTH = 5e8  # Hz
 _FREQUENCIES = 101
@@ -42,12 +41,12 @@ class Turin(Simulator):
     def theta_to_paper(self, theta: ArrayLike) -> Tensor:
         """Map physical parameters to the ACE paper's unit cube, (N, 4) in float32."""
         low, high = self._bounds
-        return ((as_rows(theta, self.parameter_names) - low) / (high - low)).float()
+        return ((as_rows(theta, "theta", self.parameter_names) - low) / (high - low)).float()
 
     def theta_from_paper(self, theta: ArrayLike) -> Tensor:
         """Map the ACE paper's unit cube to physical parameters, (N, 4) in float32."""
         low, high = self._bounds
-        return (low + as_rows(theta, self.parameter_names) * (high - low)).float()
+        return (low + as_rows(theta, "theta", self.parameter_names) * (high - low)).float()
 
     @staticmethod
     def x_to_paper(x: ArrayLike) -> Tensor:

@@ -58,8 +58,10 @@ def test_missing_entries_become_nan(value):
 def test_digits_and_gradients_survive():
     assert as_array([1e9 + 0.3], "x").item() == 1e9 + 0.3
     leaf = torch.ones(2, requires_grad=True)
-    (as_array(leaf, "x").sum() + as_array([leaf, leaf], "x").sum()).backward()
+    parts = (as_array(value, "x", gradients=True) for value in (leaf, [leaf, leaf]))
+    sum(part.sum() for part in parts).backward()
     assert leaf.grad.tolist() == [3, 3]
+    assert not as_array(leaf, "x").requires_grad
 
 
 def test_labels_are_matched_by_name():

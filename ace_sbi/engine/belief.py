@@ -1,8 +1,8 @@
 """What the network believes about everything that it was not told."""
 
 import math
-import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,15 +10,18 @@ from torch import Tensor
 
 from .._arrays import as_array
 from .._random import generator_for, moved
-from ..network import Classes, Mixture, Network
+from .._warnings import warn
+from ..network import Choose, Classes, Mixture, Network
 from .completion import draw_data, log_probs
 from .conditions import Conditions
-from .passes import parts, predictive, rows_of
+from .passes import parts, predictive
+from .problems import Problems
 from .reweighting import Reweighted, reweight
 
 DRAWS_AT_ONCE = 4096  # The head's activations then stay in the processor's cache.
 DRAWS_ON_A_GPU = 2**18
 WEIGHTED_AT_ONCE = 2000
+ALL = slice(None)
 DOUBTFUL = 12  # Within this factor of the least evidence, an answer comes with a warning.
 
 
@@ -39,18 +42,17 @@ class Belief:
     def __init__(
         self,
         network: Network,
-        x: Tensor,
-        locations: Tensor | None,
-        shape: torch.Size,
-        conditions: Conditions,
+        problems: Problems,
+        conditions: Conditions | None = None,
+        shape: torch.Size | None = None,
     ) -> None:
-        self._network, self._conditions = network, conditions
-        self._x, self._locations, self._shape = x, locations, shape
+        self.network, self.problems, self._shape = network, problems, shape or problems.x.shape
+        self._conditions = conditions or Conditions(network.schema)
+        self._reading: Tensor | None = None
         self._log_evidence: Tensor | None = None
-        self._tokens = torch.cat([self._read(rows) for rows in parts(network, x)])
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self.problems)
 
     def sample(self, count: int, *, seed: int | None = None) -> Tensor:
         """Return joint draws of the latents, (count, B, L) in float64."""
@@ -61,7 +63,7 @@ class Belief:
     ) -> Draws:
         """Like `sample`, from a generator, and with the effective sample sizes."""
         conditions = self._conditions
-        values = torch.empty(count, len(self), self._tokens.shape[2], dtype=dtype)
+        values = torch.empty(count, len(self), len(conditions.schema.latents), dtype=dtype)
         effective = torch.zeros(len(self), dtype=torch.float64)
         evidence = {}
         with torch.inference_mode():
@@ -70,7 +72,7 @@ class Belief:
                     z, evidence[rows.start], worth = self._reweight(rows.start, size, generator)
                     z = z[None]
                 else:
-                    z, worth = self._walk(self._tokens[rows, 0], size, generator), size
+                    z, worth = self._draw_plainly(rows, size, generator), size
                 values[draws, rows] = conditions.decode(z).transpose(0, 1)
                 effective[rows] += worth
         self._judge(evidence)
@@ -78,8 +80,8 @@ class Belief:
 
     def log_prob(self, latents: Any) -> Tensor:
         """Return the joint log-probability (S, B) of latents (S, B, L). Given ones are ignored."""
-        schema, conditions = self._network.schema, self._conditions
-        values = as_array(latents, "latents", schema.names)
+        schema, conditions = self.network.schema, self._conditions
+        values = as_array(latents, "latents", schema.names, gradients=True)
         if (
             values.ndim != 3
             or values.shape[2] != len(schema.latents)
@@ -98,10 +100,11 @@ class Belief:
     def predict(self, count: int, *, seed: int | None = None) -> Tensor:
         """Return joint draws of the data, (count, *x.shape), with only the NaN changed."""
         generator = generator_for(seed)
-        z = self._network.schema.encode_latents(self.draw(count, generator).values.flatten(0, 1))
-        rows = torch.arange(len(self)).repeat(count)
-        x = draw_data(self._network, self._x[rows], rows_of(self._locations, rows), z, generator)
-        return x.view(count, *self._shape)
+        problems = self.problems.repeated(count)
+        if latents := self.network.schema.latents:
+            values = self.draw(count, generator).values.view(-1, len(latents))
+            problems = replace(problems, known=self.network.schema.encode_latents(values))
+        return draw_data(self.network, problems, generator).view(count, *self._shape)
 
     @torch.no_grad()
     def log_predictive(self, truth: Any) -> Tensor:
@@ -110,47 +113,72 @@ class Belief:
         This takes one pass, so given values and new priors act through their tokens alone.
         """
         truth = self._like_x(truth)
-        asked, scores = self._x.isnan() & ~truth.isnan(), torch.empty_like(truth)
-        for rows, conditional in self._marginals(asked):
-            scores[rows] = log_probs(self._network, conditional, truth[rows], asked[rows])
+        asked, scores = self.problems.x.isnan() & ~truth.isnan(), torch.empty_like(truth)
+        for rows, conditional in self.marginals(asked):
+            scores[rows] = log_probs(self.network, conditional, truth[rows], asked[rows])
         return scores.where(asked, torch.nan).view(self._shape)
 
     @torch.no_grad()
     def residuals(self, truth: Any) -> Tensor:
         """Like `log_predictive`, but give each entry's normal score: inf for an impossible one."""
-        schema, truth = self._network.schema, self._like_x(truth)
-        asked, scores = self._x.isnan() & ~truth.isnan(), torch.full_like(truth, torch.nan)
-        for rows, conditional in self._marginals(asked):
-            cells = schema.by_column(schema.scale.cells, truth[rows])[asked[rows]]
+        schema, truth = self.network.schema, self._like_x(truth)
+        asked, scores = self.problems.x.isnan() & ~truth.isnan(), torch.full_like(truth, torch.nan)
+        for rows, conditional in self.marginals(asked):
+            cells = schema.cells(truth[rows])[asked[rows]]
             scores[rows][asked[rows]] = conditional.normal_score(*cells.T).double()
-        impossible = asked & schema.by_column(schema.scale.is_impossible, truth)
+        impossible = asked & schema.is_impossible(truth)
         return scores.masked_fill(impossible, torch.inf).view(self._shape)
+
+    def marginals(self, asked: Tensor) -> Iterator[tuple[slice, Mixture]]:
+        """Yield some of the problems, and the distribution in z of each of their asked values."""
+        for rows in parts(self.network, self.problems.x):
+            if asked[rows].any():
+                batch = self._conditions.tell(self.problems[rows].batch(self.network.schema))
+                yield rows, predictive(self.network, batch, asked[rows])
+
+    def walk(self, choose: Choose, rows: slice = ALL, count: int | None = None) -> Tensor:
+        """Go through the latents' conditionals in turn, and return the choices (b, S, L), in z.
+
+        `choose(i, conditional)` gives values (b, S) of latent i, which count unless it is known.
+        """
+        fixed, known = self._conditions.fixed, self.problems.known
+
+        def unless_known(i: int, conditional: Mixture | Classes) -> Tensor:
+            z = choose(i, conditional)
+            if i in fixed:
+                return torch.full_like(z, float(fixed[i]))
+            if known is None:
+                return z
+            told = known[rows, i, None].to(z)
+            return z.where(told.isnan(), told)
+
+        return self.network.latent_head.walk(self._tokens[rows, 0], unless_known, count).cpu()
+
+    @property
+    def _tokens(self) -> Tensor:
+        """The latents' tokens (B, 1 or 2, L, width): with weights, the plain ones first."""
+        if self._reading is None:
+            self._reading = torch.cat(list(map(self._read, parts(self.network, self.problems.x))))
+        return self._reading.to(self.network.device)
 
     @torch.inference_mode()
     def _read(self, rows: slice) -> Tensor:
-        """Return the latents' tokens (b, 1 or 2, L, width): with weights, the plain ones first."""
-        network, conditions = self._network, self._conditions
-        plain = network.schema.context(self._x[rows], rows_of(self._locations, rows))
+        network, conditions = self.network, self._conditions
+        plain = self.problems[rows].batch(network.schema)
         batches = [plain] * conditions.needs_weights + [conditions.tell(plain)]
         return torch.stack([network(batch.to(network.device)).latents for batch in batches], 1)
 
     def _like_x(self, truth: Any) -> Tensor:
-        truth = as_array(truth, "truth").detach()
+        truth = as_array(truth, "truth")
         if truth.shape != self._shape:
             raise ValueError(
                 f"truth has shape {tuple(truth.shape)}, but x has {tuple(self._shape)}."
             )
-        return truth.reshape(self._x.shape)
-
-    def _marginals(self, asked: Tensor) -> Iterator[tuple[slice, Mixture]]:
-        for rows in parts(self._network, self._x):
-            batch = self._network.schema.context(self._x[rows], rows_of(self._locations, rows))
-            if asked[rows].any():
-                yield rows, predictive(self._network, self._conditions.tell(batch), asked[rows])
+        return truth.reshape(self.problems.x.shape)
 
     def _blocks(self, count: int, one_by_one: bool) -> Iterator[tuple[slice, slice, int]]:
         """Cut problems x draws into blocks. Yield the problems, the draws and their number."""
-        most = DRAWS_AT_ONCE if self._tokens.is_cpu else DRAWS_ON_A_GPU
+        most = DRAWS_AT_ONCE if self.network.device.type == "cpu" else DRAWS_ON_A_GPU
         most = WEIGHTED_AT_ONCE if one_by_one else most
         problems = 1 if one_by_one else max(1, most // max(1, count))
         for first in range(0, len(self), problems):
@@ -158,27 +186,19 @@ class Belief:
                 size = min(most, count - start)
                 yield slice(first, first + problems), slice(start, start + size), size
 
-    def _walk(self, tokens: Tensor, count: int, generator: torch.Generator) -> Tensor:
-        shape, fixed = torch.Size((len(tokens), count)), self._conditions.fixed
-        generator = moved(generator, tokens.device)
-
-        def choose(i: int, conditional: Mixture | Classes) -> Tensor:
-            if i in fixed:
-                return fixed[i].to(tokens).expand(shape)
-            return conditional.draw(shape, generator)
-
-        return self._network.latent_head.walk(tokens, choose).cpu()
+    def _draw_plainly(self, rows: slice, count: int, generator: torch.Generator) -> Tensor:
+        shape = torch.Size((len(range(len(self))[rows]), count))
+        generator = moved(generator, self.network.device)
+        return self.walk(lambda _, conditional: conditional.draw(shape, generator), rows)
 
     def _score(self, rows: slice, values: Tensor) -> Tensor:
         """Score values (b, S, L) by the walk that draws them. With weights, up to a constant."""
-        latents, conditions = self._network.schema.latents, self._conditions
-        values, terms = values.clone(), []
-        for i, value in conditions.given.items():
-            values[..., i] = value
+        latents, conditions = self.network.schema.latents, self._conditions
+        values, terms = conditions.fix(values.clone()), []
 
         def choose(i: int, conditional: Mixture | Classes) -> Tensor:
             z = latents[i].encode(values[..., i]).nan_to_num(0.0, 0.0, 0.0)
-            chosen = z.to(self._tokens)
+            chosen = z.to(self.network.device, torch.float32)
             score = conditional.log_prob(chosen).cpu()
             if i not in conditions.given:
                 slope = latents[i].log_slope(values[..., i], z)
@@ -187,13 +207,13 @@ class Belief:
                 terms.append(score - latents[i].log_prior(z))
             return chosen
 
-        self._network.latent_head.walk(self._tokens[rows, 0], choose)
+        self.walk(choose, rows)
         if conditions.needs_weights:
             terms.append(conditions.log_ratio(values))
         return sum(terms, values.new_zeros(values.shape[:2]))
 
     def _reweight(self, row: int, count: int, generator: torch.Generator) -> Reweighted:
-        return reweight(self._network, self._tokens[row], self._conditions, count, generator)
+        return reweight(self.network, self._tokens[row], self._conditions, count, generator)
 
     @torch.no_grad()
     def _normalizers(self) -> Tensor:
@@ -217,9 +237,9 @@ class Belief:
         message = (
             f"The {'given values conflict' if given else 'new prior conflicts'} with the data"
             f"{which}, which become about {factor:.2g} times less likely than under the training "
-            "prior. The network saw few such simulations, so its answer cannot be trusted. "
+            "prior. The network saw few such examples, so its answer cannot be trusted. "
             "Check the units and the data, or simulate from that region and train on it."
         )
         if log_evidence[row] < math.log(least / len(self)) and not given:
             raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+        warn(message)

@@ -5,6 +5,7 @@ came before. For a Markov series the chain is exact, and it takes O(log T) passe
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,69 +13,63 @@ from torch import Tensor
 
 from ..network import Mixture, Network
 from ..variables import Grid, Points
-from .passes import conditioned, parts, predictive, rows_of
+from .passes import parts, predictive
+from .problems import Problems
 
 MOST_ROUNDS = 8  # Passes into which one level of a short series is split, in case it is not Markov.
 LONG = 256
 FIELD_LINKS = 48  # Passes for a grid of several axes, where no few values screen off the rest.
 
 
-def draw_data(
-    network: Network, x: Tensor, locations: Tensor | None, z: Tensor, generator: torch.Generator
-) -> Tensor:
-    """Fill the NaN in x (B, ..., C) with a joint draw, given latents z (B, L)."""
-    schema, filled = network.schema, x.clone()
+def draw_data(network: Network, problems: Problems, generator: torch.Generator) -> Tensor:
+    """Fill the NaN in the problems' data with a joint draw, given their known latents."""
+    filled, missing = problems.x.clone(), problems.x.isnan()
 
     def draw(_: slice, asked: Tensor, conditional: Mixture) -> Tensor:
         drawn = conditional.draw(conditional.batch_shape, generator)
-        return schema.by_column(
-            schema.scale.decode, drawn.new_zeros(asked.shape).masked_scatter(asked, drawn)
-        )
+        return network.schema.decode_data(drawn.new_zeros(asked.shape).masked_scatter(asked, drawn))
 
-    missing = x.isnan()
-    if locations is not None:
-        missing = missing & ~locations.isnan().any(-1, keepdim=True)
-    _chain(network, filled, locations, z, missing, draw)
+    if problems.locations is not None:
+        missing = missing & ~problems.locations.isnan().any(-1, keepdim=True)
+    _chain(network, replace(problems, x=filled), missing, draw)
     return filled
 
 
-def score_data(network: Network, x: Tensor, locations: Tensor | None, z: Tensor) -> Tensor:
-    """Return log p(x | z), (B,), of the values in x (B, ..., C) that are not NaN."""
-    total = x.new_zeros(len(x))
+def score_data(network: Network, problems: Problems) -> Tensor:
+    """Return the joint log-probability (B,) of the problems' data, given their known latents."""
+    x, total = problems.x, problems.x.new_zeros(len(problems))
 
     def score(rows: slice, asked: Tensor, conditional: Mixture) -> Tensor:
         total[rows] += log_probs(network, conditional, x[rows], asked).flatten(1).sum(1)
         return x[rows]
 
-    _chain(network, torch.full_like(x, torch.nan), locations, z, ~x.isnan(), score)
+    _chain(network, replace(problems, x=torch.full_like(x, torch.nan)), ~x.isnan(), score)
     return total
 
 
 def log_probs(network: Network, conditional: Mixture, x: Tensor, asked: Tensor) -> Tensor:
     """Return the log-probability of each asked value in the user's units, and 0 for the rest."""
     schema = network.schema
-    cells = schema.by_column(schema.scale.cells, x)[asked]
-    scores = conditional.log_cell(*cells.T) + schema.by_column(schema.scale.log_slope, x)[asked]
+    cells = schema.cells(x)[asked]
+    scores = conditional.log_cell(*cells.T) + schema.log_slope(x)[asked]
     return x.new_zeros(x.shape).masked_scatter(asked, scores)
 
 
 @torch.no_grad()
 def _chain(
     network: Network,
-    x: Tensor,
-    locations: Tensor | None,
-    z: Tensor,
+    problems: Problems,
     missing: Tensor,
     choose: Callable[[slice, Tensor, Mixture], Tensor],
 ) -> None:
-    """Write into x, link by link, the values that `choose` gives for the missing entries."""
-    for rows in parts(network, x):
-        places = rows_of(locations, rows)
-        links = _links(network, missing[rows], places)
+    """Write into the data, link by link, the values that `choose` gives for the missing ones."""
+    for rows in parts(network, problems.x):
+        part = problems[rows]
+        links = _links(network, missing[rows], part.locations)
         for link in links[missing[rows]].unique():
             asked = missing[rows] & (links == link)
-            batch = conditioned(network, x[rows], places, z[rows])
-            x[rows] = choose(rows, asked, predictive(network, batch, asked)).where(asked, x[rows])
+            conditional = predictive(network, part.batch(network.schema), asked)
+            part.x.copy_(choose(rows, asked, conditional).where(asked, part.x))
 
 
 def _links(network: Network, missing: Tensor, locations: Tensor | None) -> Tensor:

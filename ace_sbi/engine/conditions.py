@@ -1,6 +1,5 @@
 """What is known about the latents, apart from the data."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,8 +10,9 @@ from torch import Tensor
 
 from .._arrays import as_array
 from ..variables import BINS, Batch, Latent, Marginal, Schema, as_marginal
+from ..variables.overlap import judge_overlap
 
-LEAST_OVERLAP, FULL_OVERLAP = 0.05, 0.99
+RETRAIN = "train with a prior that covers it"
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,10 @@ class Conditions:
 
     def decode(self, z: Tensor) -> Tensor:
         """Map latents (..., L) to the user's units, with the given ones exactly as given."""
-        values = self.schema.decode_latents(z)
+        return self.fix(self.schema.decode_latents(z))
+
+    def fix(self, values: Tensor) -> Tensor:
+        """Write the given values into latents (..., L), and return those."""
         for i, value in self.given.items():
             values[..., i] = value
         return values
@@ -152,13 +155,5 @@ def _check_overlap(latent: Latent, new: Marginal) -> None:
         inside = float(new.cdf(torch.tensor([low, high], dtype=torch.float64)).diff())
     else:
         inside = float(new.log_prob(new.classes).exp()[latent.prior.covers(new.classes)].sum())
-    judge_overlap(inside, f"of {latent.name!r} ", f", which covers [{low:.6g}, {high:.6g}]")
-
-
-def judge_overlap(inside: float, whose: str = "", where: str = "") -> None:
-    """Warn or raise if too small a share of a new prior lies inside the training prior."""
-    message = f"{1 - inside:.1%} of the new prior {whose}lies outside the training prior{where}"
-    if inside < LEAST_OVERLAP:
-        raise ValueError(f"{message}. Check its units, or train with a prior that covers it.")
-    if inside < FULL_OVERLAP:
-        warnings.warn(f"{message}, and is cut off.", stacklevel=6)
+    where = f"the training prior, which covers [{low:.6g}, {high:.6g}]"
+    judge_overlap(inside, f"the new prior of {latent.name!r}", where, RETRAIN)

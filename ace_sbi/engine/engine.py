@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import _files
-from .._arrays import as_array
+from .._arrays import as_array, as_rows
 from .._random import generator_for
 from ..network import Network
 from .belief import Belief
 from .completion import draw_data, score_data
 from .conditions import Conditions
+from .problems import Problems
 from .storage import pack, unpack
 
 
@@ -45,20 +46,19 @@ class Engine:
     ) -> Belief:
         """Condition on data, on `given` values of latents, and on new `priors` over latents."""
         conditions = Conditions(self.network.schema).with_given(given or {})
-        return Belief(self.network, *self._read(x, locations), conditions.with_priors(priors or {}))
+        problems, shape = self._read(x, locations)
+        return Belief(self.network, problems, conditions.with_priors(priors or {}), shape)
 
     def simulate(
         self, latents: Any, x: Any, locations: Any = None, *, seed: int | None = None
     ) -> Tensor:
         """Fill the NaN in each row of x with a joint draw, given that row of `latents` (B, L)."""
-        values, places, shape = self._read(x, locations)
-        z = self._encode(latents, len(values))
-        return draw_data(self.network, values, places, z, generator_for(seed)).view(shape)
+        problems, shape = self._read(x, locations, latents)
+        return draw_data(self.network, problems, generator_for(seed)).view(shape)
 
     def log_likelihood(self, latents: Any, x: Any, locations: Any = None) -> Tensor:
         """Return the joint log p(x | latents), (B,), of the values that are not NaN."""
-        values, places, _ = self._read(x, locations)
-        return score_data(self.network, values, places, self._encode(latents, len(values)))
+        return score_data(self.network, self._read(x, locations, latents)[0])
 
     def to(self, device: str | torch.device) -> "Engine":
         """Move the network to a device. Results always come back on the CPU."""
@@ -74,18 +74,25 @@ class Engine:
         """Rebuild an engine from the contents of its file."""
         return cls(unpack(description, tensors))
 
-    def _read(self, x: Any, locations: Any) -> tuple[Tensor, Tensor | None, torch.Size]:
-        values = as_array(x, "x").detach()
-        places = None if locations is None else as_array(locations, "locations").detach()
-        return *self.network.schema.layout.arrange(values, places), values.shape
+    def _read(self, x: Any, locations: Any, latents: Any = None) -> tuple[Problems, torch.Size]:
+        """Return a private copy of the problems, and the shape in which x came."""
+        if self.network.architecture.clues:
+            raise ValueError(
+                "This network reads clues that its task computes from the data, so only that "
+                "task can ask it. For a pretrained search, use `Optimizer(bounds, engine=...)`."
+            )
+        values = as_array(x, "x").clone()
+        places = None if locations is None else as_array(locations, "locations").clone()
+        data = self.network.schema.layout.arrange(values, places)
+        known = None if latents is None else self._encode(latents, len(values))
+        return Problems(*data, known), values.shape
 
     def _encode(self, latents: Any, count: int) -> Tensor:
-        values = as_array(latents, "theta", self.names).detach()
-        if values.shape != (count, len(self.names)):
+        values = as_rows(latents, "The array of latents", self.names)
+        if values.shape[:-1] != (count,):
             raise ValueError(
-                f"The parameters have shape {tuple(values.shape)}. Expected "
-                f"({count}, {len(self.names)}): a row for each data set, a column for each of "
-                f"{list(self.names)}."
+                f"The latents have shape {tuple(values.shape)}. Expected "
+                f"({count}, {len(self.names)}): a row for each data set."
             )
         z = self.network.schema.encode_latents(values)
         if z.isnan().any():

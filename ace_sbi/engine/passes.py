@@ -28,16 +28,6 @@ def parts(network: Network, x: Tensor) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, len(x), rows))
 
 
-def rows_of(optional: Tensor | None, rows: slice | Tensor) -> Tensor | None:
-    """Index a tensor that may be absent."""
-    return None if optional is None else optional[rows]
-
-
-def conditioned(network: Network, x: Tensor, locations: Tensor | None, z: Tensor) -> Batch:
-    """Return problems that see the data and the latents z (B, L) wherever they are not NaN."""
-    return replace(network.schema.context(x, locations), latents=z.float(), known=~z.isnan())
-
-
 def predictive(network: Network, batch: Batch, asked: Tensor) -> Mixture:
     """Return the distribution, in z, of each value of `x[asked]`. `asked` is shaped like x."""
     layout, cut = network.schema.layout, network.schema.cut_mask(asked)

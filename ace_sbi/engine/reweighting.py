@@ -55,7 +55,7 @@ def reweight(
     effective = _effective_size(pool.log_weights)
     if effective < max(count / 2, SMALLEST_POOL / 10):
         return _temper(proposal, pool, count, generator)
-    draws = pool.take(_resample(pool.log_weights, count, generator))
+    draws = pool.take(resample(pool.log_weights, count, generator))
     if _repeats(pool.log_weights, count) > REPEATS:
         draws = _move(proposal, draws, 1.0, 1, generator)
     return Reweighted(draws.z, _log_mean(pool.log_weights), min(effective, count))
@@ -74,7 +74,7 @@ def _temper(
         last, reached = step == 1 - reached, reached + step
         log_evidence += _log_mean(step * weights)
         effective = min(effective, _effective_size(step * weights))
-        pool = pool.take(_resample(step * weights, size, generator))
+        pool = pool.take(resample(step * weights, size, generator))
         pool = _move(proposal, pool, reached, jumps, generator)
         if last:
             return Reweighted(pool.z[:count], log_evidence, effective)
@@ -102,7 +102,7 @@ def _move(
     return particles
 
 
-def _resample(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+def resample(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Resample systematically, which repeats only particles that weigh more than 1 / count."""
     cumulative = log_weights.softmax(0).cumsum(0)
     offset = torch.rand((), generator=generator, dtype=torch.float64)

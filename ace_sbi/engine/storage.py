@@ -30,14 +30,10 @@ def unpack(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Net
     layout, arguments = description["layout"]
     schema = Schema(
         latents=tuple(Latent(name, marginal_from_json(p)) for name, p in description["latents"]),
-        layout=LAYOUTS[layout](**{name: _tuples(value) for name, value in arguments.items()}),
+        layout=LAYOUTS[layout](**arguments),
         scale=Scale(**{field.name: tensors[f"scale.{field.name}"] for field in fields(Scale)}),
     )
     with seeded(0):
         network = Network(schema, Architecture(**description["architecture"]))
     network.load_state_dict({name: tensors[f"network.{name}"] for name in network.state_dict()})
     return network.requires_grad_(False)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -11,9 +11,8 @@ from torch import Tensor
 from .. import _files
 from .._arrays import as_count
 from .._random import draw_seed, generator_for
-from ..engine import pack, unpack
-from ..engine.completion import draw_data
-from ..engine.marginals import class_probabilities, draw_classes, moments, score_values
+from ..engine import Belief, Problems, pack, unpack
+from ..engine.summaries import class_probabilities, moments
 from ..network import Network
 from ..training import History, fit
 from ..variables import Grid
@@ -86,7 +85,7 @@ class ImageModel:
     ) -> Any:
         """Return the predictive mean in 0..255, and with `return_std` its uncertainty map too."""
         pixels = read_pixels(images, observed, self._size)
-        parts = [moments(self.network, x, z).float() for _, x, z in self._parts(pixels, labels)]
+        parts = [moments(belief).float() for _, belief in self._beliefs(pixels, labels)]
         mean, deviation = torch.cat(parts, 1).view(2, *pixels.shape)
         return (mean, deviation) if return_std else mean
 
@@ -111,7 +110,8 @@ class ImageModel:
         if not self._labels.classes:
             raise ValueError("This model was trained without labels, so it cannot classify.")
         pixels = read_pixels(images, observed, self._size)
-        parts = [class_probabilities(self.network, x, z) for _, x, z in self._parts(pixels, labels)]
+        count = len(self._labels.classes)
+        parts = [class_probabilities(belief, count) for _, belief in self._beliefs(pixels, labels)]
         columns = map(torch.cat, zip(*parts, strict=True))
         return dict(zip(self._labels.classes, columns, strict=True))
 
@@ -122,8 +122,8 @@ class ImageModel:
             read_pixels(images, None, self._size),
         )
         parts = [
-            score_values(self.network, x, z, truth.values(rows)).float()
-            for rows, x, z in self._parts(pixels, labels)
+            belief.log_predictive(truth.values(rows)).float()
+            for rows, belief in self._beliefs(pixels, labels)
         ]
         return torch.cat(parts).view(pixels.shape)
 
@@ -171,16 +171,14 @@ class ImageModel:
         return cls(unpack(description, tensors), Labels(description["classes"]))
 
     def _draw(self, pixels: Pixels, labels: Any, seed: int | None) -> Tensor:
-        generator, images = generator_for(seed), []
-        for _, x, given in self._parts(pixels, labels):
-            z = draw_classes(self.network, x, given, generator)
-            images.append(draw_data(self.network, x, None, z, generator).to(torch.uint8))
-        return torch.cat(images)
+        beliefs, generator = self._beliefs(pixels, labels), generator_for(seed)
+        draws = (belief.predict(1, seed=draw_seed(generator))[0] for _, belief in beliefs)
+        return torch.cat([images.to(torch.uint8) for images in draws])
 
-    def _parts(self, pixels: Pixels, labels: Any) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yield rows, their values and their labels, in parts that bound the memory."""
+    def _beliefs(self, pixels: Pixels, labels: Any) -> Iterator[tuple[slice, Belief]]:
+        """Yield rows and the belief about them, in parts that bound the memory."""
         indices = self._labels.encode(labels, len(pixels))
         size = max(1, VALUES_AT_ONCE // pixels.levels[0].numel())
         for start in range(0, len(pixels), size):
             rows = slice(start, start + size)
-            yield rows, pixels.values(rows), indices[rows]
+            yield rows, Belief(self.network, Problems(pixels.values(rows), known=indices[rows]))

@@ -2,7 +2,7 @@
 
 from .ace import ACE
 from .diagnostics import Check, Diagnosis
+from .inference_data import to_inference_data
 from .posterior import ACEPosterior
-from .to_arviz import to_inference_data
 
 __all__ = ["ACE", "ACEPosterior", "Check", "Diagnosis", "to_inference_data"]

@@ -1,6 +1,5 @@
 """The trainer that an sbi script meets in place of NPE."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
@@ -10,15 +9,14 @@ from sbi.utils.torchutils import process_device
 from torch import Tensor
 
 from .._arrays import as_array, column_names, float_type
+from .._warnings import warn
 from ..network import Network
 from ..training import History, fit
-from .estimator import ACEEstimator, Training
-from .kinds import check_kind_names
+from .data import MOST_HELD_OUT, Simulations, Sources, check_kind_names
+from .estimator import ACEEstimator, Origin
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
 from .priors import Prior
-from .rounds import Sources
-from .simulations import MOST_HELD_OUT, Simulations
 from .task import SimulationTask, declare, still_fits
 
 FEW_SIMULATIONS = 100  # For each parameter.
@@ -58,6 +56,7 @@ class ACE:
         self._prior = None if prior is None else Prior.of(prior, parameter_names)
         named = parameter_names is not None or isinstance(prior, Mapping)
         names = self._prior.names if self._prior and named else parameter_names
+        names = [names] if isinstance(names, str) else names
         self._names: Sequence[str] | None = None if names is None else tuple(names)
         self._exchangeable, self._kinds = exchangeable, check_kind_names(x_kind)
         self._device, self._progress, self._seed = process_device(device), show_progress_bars, seed
@@ -85,7 +84,7 @@ class ACE:
                 NaN, or holds inf, is a failed run.
             proposal: What theta was drawn from, if not the prior.
             exclude_invalid_x: False makes failed runs an error.
-            data_device: Accepted for sbi's sake. Simulations are kept in main memory.
+            data_device: Accepted for sbi's sake. Simulations move to `device` for training.
             locations: The times or covariates of the T points: (N, T), or (N, T, K).
         """
         earlier, (names, values) = self._simulations, self._read_parameters(theta)
@@ -171,7 +170,7 @@ class ACE:
 
         held_out = simulations[validation[:MOST_HELD_OUT]]
         had_rounds = bool(self._simulations.proposed.any())
-        origin = Training(
+        origin = Origin(
             prior=self._prior,
             format=simulations.format,
             double=self._double,
@@ -210,7 +209,7 @@ class ACE:
 
     def _read_parameters(self, theta: Any) -> tuple[Sequence[str] | None, Tensor]:
         names = self._names or column_names(theta)
-        values = as_array(theta, "theta", names).detach().clone()
+        values = as_array(theta, "theta", names).clone()
         values = values[:, None] if values.ndim == 1 else values
         dimension = self._prior.dimension if self._prior else len(names or ()) or None
         if values.ndim != 2 or dimension not in (None, values.shape[1]):
@@ -248,8 +247,7 @@ def _check_count(count: int, dimension: int) -> None:
     if count < 2:
         raise ValueError(f"Only {count} simulations are usable. Check the simulator, and run more.")
     if count < FEW_SIMULATIONS * dimension:
-        warnings.warn(
+        warn(
             f"{count} usable simulations are too few for {dimension} parameters, so the posterior "
-            f"will be rough. Run at least {FEW_SIMULATIONS * dimension}, and thousands if you can.",
-            stacklevel=3,
+            f"will be rough. Run at least {FEW_SIMULATIONS * dimension}, and thousands if you can."
         )

@@ -10,16 +10,16 @@ from sbi.neural_nets.estimators.base import ConditionalDensityEstimator
 from torch import Tensor, nn
 
 from .._random import draw_seed, generator_for
-from ..engine import Belief, Conditions, Draws, Engine
+from ..engine import Belief, Conditions, Draws, Engine, Problems
 from ..network import Network
-from .data_format import DataFormat, Observations
+from .data import DataFormat, Observations
 from .priors import Prior, change_prior
 from .trials import pool_trials
 from .unfamiliar import warn_if_unfamiliar
 
 
 @dataclass(frozen=True)
-class Training:
+class Origin:
     """What a posterior must remember of its training.
 
     Attributes:
@@ -53,7 +53,7 @@ class _ReadsNaN(nn.Identity):
 class ACEEstimator(ConditionalDensityEstimator):
     """q(theta | x) under one prior and one set of fixed parameters. `ACE.train` returns it."""
 
-    def __init__(self, network: Network, origin: Training) -> None:
+    def __init__(self, network: Network, origin: Origin) -> None:
         super().__init__(
             network, torch.Size([origin.prior.dimension]), torch.Size(origin.format.shape)
         )
@@ -62,7 +62,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         plain = Conditions(network.schema, least_evidence=min(0.005, 10 / origin.count))
         self.prior, self.conditions = change_prior(origin.prior, plain, None)
         self.dtype = torch.float64 if origin.double else torch.float32
-        self._last: list[tuple[Observations, torch.device, Belief]] = []
+        self._last: tuple[Observations, Belief] | None = None
 
     @property
     def embedding_net(self) -> nn.Module:
@@ -75,21 +75,19 @@ class ACEEstimator(ConditionalDensityEstimator):
         other.prior, other.conditions = prior, conditions
         return other
 
-    @torch.inference_mode(False)  # A remembered belief may later be asked for gradients.
     def believe(self, observations: Observations) -> Belief:
         """Condition on observations. The last one is remembered, as MCMC asks again and again."""
         origin, conditions, layout = self.origin, self.conditions, self.net.schema.layout
-        observations = observations.rows(torch.arange(len(observations.x)))  # A private copy.
+        observations = observations.repeated(1)  # The caller may change its own.
         x, locations = layout.arrange(*observations)
         warn_if_unfamiliar(self.net.schema, x, locations, origin.most_points, origin.narrowed)
-        for earlier, device, belief in self._last:
-            if device == self.net.device and all(map(_same, earlier, observations)):
-                return belief
+        if (last := self._last) and all(map(_same, last[0], observations)):
+            return last[1]
         most = origin.most_points
         if origin.format.exchangeable and observations.present.sum(1).max() > most:
             x, conditions = pool_trials(self.net, x, locations, conditions, origin.prior, most)
-        belief = Belief(self.net, x, locations, observations.x.shape, conditions)
-        self._last = [(observations, self.net.device, belief)] if len(x) == 1 else []
+        belief = Belief(self.net, Problems(x, locations), conditions, observations.x.shape)
+        self._last = (observations, belief) if len(x) == 1 else None
         return belief
 
     def draw(self, count: int, observations: Observations, generator: torch.Generator) -> Draws:
@@ -108,14 +106,16 @@ class ACEEstimator(ConditionalDensityEstimator):
             example = self.origin.data.rows(slice(1))
             blank = example._replace(x=torch.full_like(example.x, torch.nan))
             return self.draw(count, blank, generator).values[:, 0]
-        kept: list[Tensor] = []
-        while sum(map(len, kept)) < count:
-            theta = self.prior.draw(count, generator)
-            kept.append(theta[self.conditions.log_ratio(theta).isfinite()])
-        theta = torch.cat(kept)[:count]
-        for i, value in self.conditions.given.items():
-            theta[:, i] = value
-        return theta.to(self.dtype)
+        if self.conditions.joint_ratio is None and self.prior.independent:
+            # With many parameters, rejection would never end.
+            pairs = zip(self.net.schema.latents, self.prior.marginals, strict=True)
+            theta = torch.stack([v.draw_within_reach(m, count, generator) for v, m in pairs], 1)
+        else:
+            theta = torch.empty(0, self.prior.dimension, dtype=torch.float64)
+            while len(theta) < count:
+                more = self.prior.draw(count, generator)
+                theta = torch.cat([theta, more[self.conditions.log_ratio(more).isfinite()]])
+        return self.conditions.fix(theta[:count]).to(self.dtype)
 
     def fill(self, theta: Tensor, data: Observations, generator: torch.Generator) -> Tensor:
         """Fill the NaN in each data set with a joint draw, given its row of `theta`."""

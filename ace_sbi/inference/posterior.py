@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from .. import _files
-from .._arrays import as_array, column_order
+from .._arrays import as_array, as_shape, column_order
 from .._random import generator_for
 from . import storage
-from .data_format import Observations
+from .data import Observations
 from .diagnostics import Check, Checker, Diagnosis, diagnose, held_out_cases
 from .estimator import ACEEstimator
+from .inference_data import data_coordinates, export_draws
 from .priors import change_prior
-from .sbi_posterior import ONE_AT_A_TIME, SbiPosterior, Shape, as_shape
-from .to_arviz import data_coordinates, export
+from .sbi_posterior import ONE_AT_A_TIME, SbiPosterior, Shape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,7 +70,7 @@ class ACEPosterior(SbiPosterior):
         observations, shape = self._many(x, locations), as_shape(sample_shape)
         generator, count = generator_for(seed), math.prod(shape)
         theta = self._estimator.draw(count, observations, generator).values.flatten(0, 1)
-        repeated = observations.rows(torch.arange(len(observations.x)).repeat(count))
+        repeated = observations.repeated(count)
         filled = self._estimator.fill(theta, repeated, generator)
         x = self._x.squeeze(0) if x is None else x
         form = self._estimator.origin.format
@@ -189,7 +189,7 @@ class ACEPosterior(SbiPosterior):
         """
         estimator, observations = self._estimator, self._many(x, locations)
         coords = coords or data_coordinates(x, observations, estimator.origin.format.columns)
-        return export(estimator, observations, num_samples, simulator, coords, seed)
+        return export_draws(estimator, observations, num_samples, simulator, coords, seed)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `ace_sbi.load` reads. An earlier file stays whole if this fails."""

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import torch
 from sbi.inference.posteriors import DirectPosterior
 from torch import Tensor
 
-from .._arrays import as_array, float_type
+from .._arrays import as_rows, as_shape, float_type
 from .._random import generator_for, seeded
-from .data_format import Observations
+from .data import Observations
 from .estimator import ACEEstimator
 from .mode import find_mode
 
@@ -148,14 +147,16 @@ class SbiPosterior(DirectPosterior):
         """Return the most probable parameters (1, D). Step sizes adapt by themselves."""
         estimator, observation = self._estimator, self._one(x, locations, ONE_AT_A_TIME)
         if not isinstance(init_method, str):
-            starts = self._parameters(init_method)
+            starts = estimator.conditions.fix(self._parameters(init_method).detach().clone())
         elif init_method == "posterior":
             starts = self._draw(num_init_samples, observation, seed)[:, 0].cpu()
         else:
             raise ValueError(f"init_method must be 'posterior' or a tensor, not {init_method!r}.")
 
+        belief = estimator.believe(observation)
+
         def log_prob(theta: Tensor) -> Tensor:
-            return estimator.believe(observation).log_prob(theta[:, None])[:, 0]
+            return belief.log_prob(theta[:, None])[:, 0]
 
         mode = find_mode(log_prob, starts, estimator.conditions.movable, num_to_optimize, num_iter)
         return estimator.inside(mode.to(estimator.dtype)).to(self._device)
@@ -182,23 +183,4 @@ class SbiPosterior(DirectPosterior):
         return self._estimator.origin.format.read(x).x.to(self._device, float_type(x))
 
     def _parameters(self, theta: Any) -> Tensor:
-        names = self._estimator.prior.names
-        rows = as_array(theta, "theta", names)
-        if rows.ndim < 2:
-            rows = rows.reshape(-1, 1) if len(names) == 1 else rows.reshape(1, -1)
-        if rows.shape[-1] != len(names):
-            raise ValueError(
-                f"theta has shape {tuple(rows.shape)}, but (N, {len(names)}) was expected: a "
-                f"column for each of {list(names)}."
-            )
-        return rows
-
-
-def as_shape(sample_shape: Any) -> tuple[int, ...]:
-    """Take `100` to mean `(100,)`."""
-    shape = tuple(sample_shape) if hasattr(sample_shape, "__len__") else (sample_shape,)
-    if not all(isinstance(size, Integral) and int(size) >= 0 for size in shape):
-        raise ValueError(
-            f"sample_shape must be a count or a tuple such as (1000,), not {sample_shape}."
-        )
-    return tuple(map(int, shape))
+        return as_rows(theta, "theta", self._estimator.prior.names, stacked=True, gradients=True)

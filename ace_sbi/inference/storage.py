@@ -1,6 +1,5 @@
 """An estimator as JSON and tensors."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from .. import engine
-from .data_format import DataFormat, Observations
-from .estimator import ACEEstimator, Training
+from .._warnings import warn
+from .data import DataFormat, Observations
+from .estimator import ACEEstimator, Origin
 from .priors import Prior, change_prior
 
 FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
@@ -28,10 +28,9 @@ def pack(
             "hold. Save the posterior from before `with_prior`, and apply it again after loading."
         )
     if custom:
-        warnings.warn(
+        warn(
             "The prior is a custom object, which a file cannot hold. Keep it, and open this file "
-            "with `load(path, prior=...)`.",
-            stacklevel=3,
+            "with `load(path, prior=...)`."
         )
     description, tensors = engine.pack(estimator.net)
     description |= {
@@ -61,7 +60,7 @@ def unpack(
     def data(name: str) -> Observations:
         return Observations(tensors[f"{name}.x"], tensors.get(f"{name}.locations"))
 
-    origin = Training(
+    origin = Origin(
         prior=Prior.from_json(description["training_prior"], for_training),
         format=DataFormat(**form | tuples),
         theta=tensors["held_out.theta"],

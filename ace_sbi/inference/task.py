@@ -14,9 +14,8 @@ from ..network import Architecture
 from ..network.architecture import MOST_PATCHES
 from ..training import Masking, Settings
 from ..variables import Batch, Grid, Latent, Points, Scale, Schema
-from .kinds import read_kinds
+from .data import Simulations, read_kinds
 from .priors import Prior
-from .simulations import Simulations
 from .unfamiliar import FAR_LOCATION
 
 MOST_VALUES_FOR_SCALE = 200_000
@@ -48,9 +47,7 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
 def still_fits(schema: Schema, simulations: Simulations) -> bool:
     """Tell whether variables declared for earlier simulations suit these too."""
     x, locations = schema.layout.arrange(*simulations.data.rows(~simulations.failed))
-    strange = schema.by_column(schema.scale.is_impossible, x) | schema.by_column(
-        schema.scale.is_far, x
-    )
+    strange = schema.is_impossible(x) | schema.is_far(x)
     if isinstance(schema.layout, Points) and locations is not None:
         strange |= (schema.layout.standardize(locations).abs() > FAR_LOCATION).any(-1, keepdim=True)
     columns = strange.reshape(-1, len(schema.scale.center))

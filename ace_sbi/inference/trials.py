@@ -5,14 +5,14 @@ but the first. The first group is conditioned on, and the others act on it as a 
 """
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from .._random import generator_for
-from ..engine import Belief, Conditions
+from .._warnings import warn
+from ..engine import Belief, Conditions, Problems
 from ..network import Network
 from .priors import Prior
 
@@ -49,10 +49,9 @@ def pool_trials(
             "times as many, for one observation at a time, if it was given a prior."
         )
     if count > SAFE_GROUPS:
-        warnings.warn(
+        warn(
             f"{excess} Pooling {count} groups of them adds up the network's errors, so the "
-            "posterior may be off centre. Simulate more trials.",
-            stacklevel=5,
+            "posterior may be off centre. Simulate more trials."
         )
     # Sorting first makes the groups the same in whatever order the trials came.
     points = x[0] if locations is None else torch.cat([x[0], locations[0]], -1)
@@ -64,9 +63,7 @@ def pool_trials(
     def gather(values: Tensor) -> Tensor:
         return torch.nn.utils.rnn.pad_sequence([values[0, g] for g in groups[1:]], True, torch.nan)
 
-    rest = gather(x)
-    places = None if locations is None else gather(locations)
-    others = Belief(network, rest, places, rest.shape, Conditions(network.schema))
+    others = Belief(network, Problems(gather(x), None if locations is None else gather(locations)))
     first = torch.full_like(x, torch.nan).index_copy_(1, groups[0], x[:, groups[0]])
     return first, replace(
         conditions, joint_ratio=_OtherGroups(others, prior, conditions), corrected=True

@@ -1,9 +1,8 @@
 """Notice observations of a kind that the network was not trained on."""
 
-import warnings
-
 from torch import Tensor
 
+from .._warnings import warn
 from ..variables import Points, Schema
 
 FAR_LOCATION = 1.2  # The simulations' locations span -1 to 1.
@@ -14,7 +13,7 @@ def warn_if_unfamiliar(
     schema: Schema, x: Tensor, locations: Tensor | None, most_points: int, narrowed: bool
 ) -> None:
     """Warn about the plainest faults of x (B, T, C). This is quick; `check` is thorough."""
-    layout, far = schema.layout, schema.by_column(schema.scale.is_far, x)
+    layout, far = schema.layout, schema.is_far(x)
     if far.any():
         row, place, channel = far.nonzero()[0].tolist()
         entry = f"{place}, {channel}" if x.shape[2] > 1 else place
@@ -36,6 +35,4 @@ def warn_if_unfamiliar(
 
 
 def _warn(reason: str) -> None:
-    warnings.warn(
-        f"x is unlike every simulation, so its posterior cannot be trusted: {reason}.", stacklevel=6
-    )
+    warn(f"x is unlike every simulation, so its posterior cannot be trusted: {reason}.")

@@ -151,8 +151,11 @@ class Classes(Distribution):
 
 
 def _pick(logits: Tensor, level: Tensor) -> Tensor:
-    """Invert the CDF over the first axis. A matrix product is the fastest running sum."""
+    """Invert the CDF over the first axis. Over a few rows, a product is the fastest running sum."""
     count = len(logits)
-    below = logits.new_ones(count - 1, count).tril_() @ logits.softmax(0).flatten(1)
+    masses = logits.softmax(0).flatten(1)
+    below = (
+        logits.new_ones(count - 1, count).tril_() @ masses if count <= 64 else masses.cumsum(0)[:-1]
+    )
     level = level.to(logits.device)
     return (level - below.view(count - 1, *logits.shape[1:])).sign_().relu_().sum(0).long()

@@ -78,7 +78,7 @@ class LatentHead(nn.Module):
             if i:
                 signal = self._signal(i - 1, slope[i - 1], shift[i - 1], chosen[-1])
                 state = self._message(signal).add_(state + (start[i] - start[i - 1]))
-            chosen.append(choose(i, self._conditional(i, self._hidden(state))))
+            chosen.append(choose(i, self._conditional(i, self._hidden(state))).to(tokens))
         return torch.stack(chosen, -1)
 
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:

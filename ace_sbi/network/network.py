@@ -22,7 +22,7 @@ class Output(NamedTuple):
     """What one pass of the network gives."""
 
     latents: Tensor  # (B, L, width): tokens for the latent head
-    data: Mixture | None = None  # (R,): of the asked values in order, and on a GPU of the rest too
+    data: Mixture | None = None  # (R,): of the asked values in order, and perhaps of the others
     places: Tensor | None = None  # (R,): where these lie in the flattened (B, N, P)
 
 

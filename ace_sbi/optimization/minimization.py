@@ -1,9 +1,7 @@
 """A whole search in one call."""
 
-import warnings
 from collections.abc import Callable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from tqdm.auto import tqdm
 
 from .. import _files
 from .._arrays import as_count
+from .._warnings import warn
 from .optimizer import Optimizer
 
 
@@ -48,7 +47,7 @@ def minimize(
         (nfev,); `nfev`, `success` and `message`; and the `optimizer`, to go on with.
     """
     budget = as_count(budget, "budget")
-    optimizer = _resumed(Optimizer(bounds, **options), checkpoint)
+    optimizer = _resumed(bounds, options, checkpoint)
     if x0 is None and y0 is not None:
         raise ValueError("y0 holds the values of the points x0. Give those too.")
     first: Any = [] if x0 is None else optimizer.space.read(x0).numpy()
@@ -83,7 +82,7 @@ def minimize(
         optimizer.cancel(optimizer.pending)
         result = _result(optimizer, f"Stopped by {error!r}.", success=False)
         if isinstance(error, KeyboardInterrupt):
-            warnings.warn(f"Interrupted after {result.nfev} evaluations.", stacklevel=2)
+            warn(f"Interrupted after {result.nfev} evaluations.")
             return result
         vars(error)["result"] = result
         error.add_note(
@@ -127,13 +126,18 @@ def _result(optimizer: Optimizer, message: str, success: bool = True) -> Optimiz
     )
 
 
-def _resumed(fresh: Optimizer, checkpoint: str | PathLike[str] | None) -> Optimizer:
-    if checkpoint is None or not Path(checkpoint).expanduser().exists():
+def _resumed(
+    bounds: Any, options: dict[str, Any], checkpoint: str | PathLike[str] | None
+) -> Optimizer:
+    fresh = Optimizer(bounds, **options)
+    if checkpoint is None or not _files.exists(checkpoint):
         return fresh
     kind, description, tensors = _files.read(checkpoint)
-    if kind == Optimizer.KIND and (saved := Optimizer.restore(description, tensors)).is_like(fresh):
-        return saved
+    if kind == Optimizer.KIND and options.get("seed") in (None, description["seed"]):
+        saved = Optimizer.restore(description, tensors)
+        if saved.is_like(fresh):
+            return saved.to(options.get("device", "cpu"))
     raise ValueError(
-        f"{checkpoint} is not a checkpoint of this search: the bounds or the options differ. Pass "
-        "another path, or delete the file."
+        f"{checkpoint} is not a checkpoint of this search: the bounds, the options or the seed "
+        "differ. Pass another path, or delete the file."
     )

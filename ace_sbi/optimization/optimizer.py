@@ -19,7 +19,7 @@ from .._random import generator_for, seed_or_draw
 from ..engine import Engine, pack, unpack
 from ..variables import Histogram
 from .acquisition import ACQUISITIONS
-from .history import History
+from .evaluations import Evaluations
 from .prior import PlacePrior
 from .space import Space
 from .surrogate import Surrogate, pretrained
@@ -67,7 +67,7 @@ class Optimizer:
         self._prior, self._engine = PlacePrior(self.space, prior), engine
         self.to(device)
         self.noisy = None if noisy is None else bool(noisy)
-        self.history, self._seed, self._asked = History.empty(self.space), seed_or_draw(seed), 0
+        self.history, self._seed, self._asked = Evaluations.empty(self.space), seed_or_draw(seed), 0
 
     @property
     def x(self) -> np.ndarray:
@@ -106,7 +106,7 @@ class Optimizer:
 
     def tell(self, x: Any, y: Any) -> None:
         """Record the values of one point or many. NaN, inf or None marks a failed evaluation."""
-        points, values = self.space.read(x), as_array(y, "y").detach()
+        points, values = self.space.read(x), as_array(y, "y")
         if values.numel() != len(points) or values.squeeze().ndim > 1:
             raise ValueError(
                 f"x holds {len(points)} point(s), but y has shape {tuple(values.shape)}. Give one "
@@ -124,22 +124,19 @@ class Optimizer:
     def is_noisy(self) -> bool:
         """Tell whether the values are noisy: as declared, by repeated points, or by their look."""
         history = self.history
-        if not history.spread:
-            return False
-        noisy = history.repeats_differ() if self.noisy is None else self.noisy
-        return self._surrogate(history).chance_of_noise() > SURELY_NOISY if noisy is None else noisy
+        return bool(history.spread) and self._is_noisy(history, self._surrogate(history))
 
     @torch.no_grad()
     def best(self) -> tuple[np.ndarray, float]:
         """Return the best point told and its value. Under noise, both are the network's guess."""
-        noisy, history = self.is_noisy(), self.history
+        history = self.history
         valid = int(history.values.isfinite().sum())
         if not valid:
             raise ValueError("No finite value has been told yet, so there is no best point.")
         leaders = history.values.argsort(stable=True)[: min(LEADERS, valid)]
         points, values = history.x[leaders], history.values[leaders]
-        if noisy:
-            values = self._surrogate(history).quantiles(self.space.encode(points), [0.5])[0]
+        if history.spread and self._is_noisy(history, surrogate := self._surrogate(history)):
+            values = surrogate.quantiles(self.space.encode(points), [0.5])[0]
         return points[values.argmin()].numpy(), float(values.min())
 
     @torch.no_grad()
@@ -158,8 +155,8 @@ class Optimizer:
         self, n: int, *, value: float | None = None, seed: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return n joint draws of the optimum's place (n, D) and value (n,), which may be given."""
-        surrogate, generator = self._surrogate(self.history), generator_for(seed)
-        heights = -math.inf, math.inf if self.is_noisy() else 0.0
+        surrogate, generator = self._surrogate(history := self.history), generator_for(seed)
+        heights = -math.inf, math.inf if self._is_noisy(history, surrogate) else 0.0
         if value is not None:
             height = float(surrogate.frame.height(as_array(value, "value").view(1, 1)))
             if not -math.inf < height <= heights[1] or math.isnan(value):
@@ -234,7 +231,7 @@ class Optimizer:
         engine = None if network is None else Engine(unpack(network, tensors))
         self = cls(**description["arguments"], engine=engine, seed=description["seed"])
         self._prior.histograms = {i: Histogram(*bins) for i, *bins in description["prior"]}
-        self.history = History(self.space, tensors["x"], tensors["y"], tensors["pending"])
+        self.history = Evaluations(self.space, tensors["x"], tensors["y"], tensors["pending"])
         self._asked = description["asked"]
         return self
 
@@ -247,7 +244,7 @@ class Optimizer:
         }
 
     @torch.inference_mode()
-    def _propose(self, history: History, seed: int, number: int) -> Tensor:
+    def _propose(self, history: Evaluations, seed: int, number: int) -> Tensor:
         generator = generator_for(seed, number)
         allow = partial(history.untried, generator=generator)
         if len(history.y) <= max(2, len(self.space) // 2 + 1) or not history.spread:
@@ -257,7 +254,7 @@ class Optimizer:
             # Go on as if they had turned out as expected, but not as the best.
             guesses = surrogate.quantiles(self.space.encode(history.pending), [0.5])[0]
             guesses = guesses.maximum(surrogate.frame.value(guesses.new_tensor(0.05))[0])
-            surrogate = self._surrogate(history.told(history.pending, guesses))
+            surrogate = self._surrogate(history.supposing(guesses))
         return ACQUISITIONS[self.acquisition](surrogate, self._prior, allow, generator)
 
     def _cover(self, seed: int, number: int) -> Tensor:
@@ -268,7 +265,11 @@ class Optimizer:
         point = torch.from_numpy(2 * sequence.random(1)[0] - 1)
         return self._prior.spread(point) if number <= len(self.space) or number % 2 else point
 
-    def _surrogate(self, history: History) -> Surrogate:
+    def _is_noisy(self, history: Evaluations, surrogate: Surrogate) -> bool:
+        noisy = history.repeats_differ() if self.noisy is None else self.noisy
+        return surrogate.chance_of_noise() > SURELY_NOISY if noisy is None else noisy
+
+    def _surrogate(self, history: Evaluations) -> Surrogate:
         if not history.spread:
             raise ValueError(
                 "Nothing is known of the function's scale yet. Tell at least two different values."

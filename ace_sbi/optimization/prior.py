@@ -1,6 +1,5 @@
 """A user's belief about where the optimum lies."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..variables import Histogram, Marginal, as_marginal
+from ..variables.overlap import judge_overlap
 from .space import Space
 
 TRUST = 0.9  # The rest of the belief is uniform, so that the data can overrule a wrong prior.
@@ -73,10 +73,6 @@ def _histogram(space: Space, column: int, prior: Marginal) -> Histogram:
     else:  # A whole number's mass covers its cell.
         near = cuts.round()
         masses = prior.cdf(near - 1).lerp(prior.cdf(near), cuts - near + 0.5).diff().clamp_min(0)
-    outside = 1 - float(masses.sum())
-    message = f"{outside:.0%} of the prior of {name} lies outside its bounds ({low:g}, {high:g})."
-    if outside > 0.99:
-        raise ValueError(f"{message} Give it in the column's own units, or widen the bounds.")
-    if outside > 0.6:
-        warnings.warn(f"{message} That part is ignored.", stacklevel=4)
+    what, where = f"the prior of {name}", f"its bounds ({low:g}, {high:g})"
+    judge_overlap(float(masses.sum()), what, where, "widen the bounds", least=0.01, enough=0.4)
     return Histogram(edges, masses)

@@ -60,7 +60,7 @@ class Space:
         """Return one point or many as rows (n, D) in the box, and `whole` where they must be."""
         labels: Iterable[Any] = getattr(x, "keys", tuple)()
         named = self.labelled or set(self.names).issuperset(labels)
-        points = as_array(x, "x", self.names if named else None).detach()
+        points = as_array(x, "x", self.names if named else None)
         if len(self) == 1 and points.ndim < 2:
             points = points.reshape(-1, 1)
         if points.ndim not in (1, 2) or points.shape[-1] != len(self):
@@ -121,7 +121,7 @@ class Space:
 def _read_bounds(bounds: Any) -> Tensor:
     if isinstance(bounds, Bounds):
         bounds = list(zip(bounds.lb, bounds.ub, strict=True))
-    pairs = as_array(bounds, "bounds").detach().clone()
+    pairs = as_array(bounds, "bounds").clone()
     pairs = pairs[None] if pairs.shape == (2,) else pairs
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
         raise ValueError(

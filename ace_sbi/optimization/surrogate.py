@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import _files
-from .._random import uniform
-from ..engine import unpack
+from ..engine import Belief, Problems, unpack
 from ..engine.passes import predictive
-from ..network import Choose, Classes, Mixture, Network
-from ..variables import Batch
+from ..engine.reweighting import resample
+from ..engine.summaries import class_probabilities
+from ..network import Classes, Mixture, Network
 from .frame import MOST_DIMENSIONS, MOST_POINTS, NOISY, PLACE, VALUE, Frame
 from .prior import TRUST, PlacePrior
 
@@ -54,14 +54,7 @@ class Surrogate:
 
     def chance_of_noise(self) -> float:
         """Return the probability that the values are noisy."""
-        chances = []
-
-        def choose(_: int, conditional: Mixture | Classes) -> Tensor:
-            chances.append(conditional.log_prob(torch.ones(1, 1)).exp())
-            return torch.ones(1, 1)
-
-        self._walk_head(choose, NOISY + 1)
-        return float(chances[0])
+        return float(class_probabilities(self._belief, NOISY + 1)[NOISY][0, 1])
 
     def optima(
         self,
@@ -83,9 +76,7 @@ class Surrogate:
             log_weights[:doubting] = math.log(1 - TRUST) - math.log(max(1, doubting))
             log_weights[doubting:] += math.log(TRUST) - math.log(count - doubting)
             trust = float(log_weights.softmax(0)[doubting:].sum())
-            levels = (torch.arange(count) + uniform(generator, 1)) / count
-            chosen = torch.searchsorted(log_weights.softmax(0).cumsum(0), levels.double())
-            z = z[chosen.clamp_max(count - 1)[torch.randperm(count, generator=generator)]]
+            z = z[resample(log_weights, count, generator)]
         steps = z[None, :, PLACE:]
         if coarse:  # The last bits of the values then do not steer the search.
             free = torch.tensor([i not in prior.histograms for i in range(self.dimension)])
@@ -98,13 +89,15 @@ class Surrogate:
 
         Given S heights of the optimum, the result is (S, M).
         """
-        batch = self._batch(self._padded(places))
+        problems = self._problems(self._padded(places))
+        if optimal_heights is not None:
+            known = torch.full((len(optimal_heights), len(self.network.schema.latents)), torch.nan)
+            known[:, VALUE] = optimal_heights
+            problems = replace(problems.repeated(len(known)), known=known)
+        flat = predictive(self.network, problems.batch(self.network.schema), problems.x.isnan())
         if optimal_heights is None:
-            return predictive(self.network, batch, ~batch.seen)
-        batch = batch[torch.zeros(len(optimal_heights), dtype=torch.long)]
-        batch.latents[:, VALUE], batch.known[:, VALUE] = optimal_heights, True
-        parameters = predictive(self.network, batch, ~batch.seen).parameters
-        return Mixture(parameters.view(-1, len(batch), len(places)))
+            return flat
+        return Mixture(flat.parameters.view(-1, len(problems), len(places)))
 
     def chance_below(self, prediction: Mixture, heights: Tensor) -> Tensor:
         """Return the probabilities (H, ...) that predicted values lie below heights (H,)."""
@@ -120,20 +113,11 @@ class Surrogate:
         return self.frame.value(self.network.schema.scale.decode(middle[..., None])[..., 0])
 
     @cached_property
-    def _tokens(self) -> Tensor:
-        return self.network(self._batch().to(self.network.device)).latents
+    def _belief(self) -> Belief:
+        return Belief(self.network, self._problems())
 
-    def _walk_head(self, choose: Choose, count: int) -> Tensor:
-        """Walk the first latents, and choose their values on the CPU, where the frame is."""
-
-        def on_cpu(i: int, conditional: Mixture | Classes) -> Tensor:
-            return choose(i, conditional.cpu()).to(self._tokens.device)
-
-        return self.network.latent_head.walk(self._tokens, on_cpu, count).cpu()
-
-    def _batch(self, queries: Tensor | None = None) -> Batch:
-        batch = self.network.schema.context(*self.frame.data(queries))
-        return replace(batch, clues=self.frame.clues)
+    def _problems(self, queries: Tensor | None = None) -> Problems:
+        return Problems(*self.frame.data(queries), clues=self.frame.clues)
 
     def _walk(
         self, count: int, prior: PlacePrior, generator: torch.Generator, heights: Limits
@@ -142,6 +126,7 @@ class Surrogate:
         shape, log_weights = torch.Size((1, count)), torch.zeros(count, dtype=torch.float64)
 
         def choose(i: int, conditional: Mixture | Classes) -> Tensor:
+            conditional = conditional.cpu()
             if isinstance(conditional, Mixture) and i == VALUE and heights != ANY:
                 edges = log_weights.new_tensor(heights)
                 return conditional.draw_tilted(edges, edges.new_ones(1), shape, generator)[0]
@@ -155,7 +140,7 @@ class Surrogate:
                 log_weights[count // 2 :] += mass[0]
             return z
 
-        z = self._walk_head(choose, PLACE + self.dimension)
+        z = self._belief.walk(choose, count=PLACE + self.dimension)
         return z[0].double(), log_weights
 
     def _factors(self, prior: PlacePrior, column: int) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.mathtext import MathTextParser
 from numpy.typing import ArrayLike
 
+from .._arrays import as_array
+
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"
 
 
@@ -23,7 +25,7 @@ def label(text: str) -> str:
 
 def table(values: ArrayLike, names: Sequence[str], what: str) -> np.ndarray:
     """Return `values` as floats, with one column for each name."""
-    array = np.asarray(values).astype(float)
+    array = as_array(values, what, names).numpy()
     if array.ndim != 2 or array.shape[1] != len(names) or not len(array):
         raise ValueError(f"{what} must have shape (N, {len(names)}), not {array.shape}.")
     return array

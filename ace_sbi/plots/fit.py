@@ -11,6 +11,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from .._arrays import as_array
 from ._common import BLUE, ORANGE, bin_edges, histogram, label, table
 
 _MAX_COLUMNS = 5
@@ -39,7 +40,8 @@ def plot_fit(
         xlabel, ylabel: The labels of the series' axes.
         note: Text to print beside the series.
     """
-    times, observed, predictive = np.asarray(times), np.asarray(observed), np.asarray(predictive)
+    times, observed = np.asarray(times), as_array(observed, "observed").numpy()
+    predictive = as_array(predictive, "predictive").numpy()
     if not (times.ndim == 1 and times.shape == observed.shape == predictive.shape[1:]):
         raise ValueError(
             "Expected times and observed of shape (T,), and predictive of shape (S, T), but got "

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import asdict
 from os import PathLike
-from pathlib import Path
 
 from .. import _files
 from ..network import Network
@@ -36,7 +35,7 @@ class Checkpoint:
         for tensor in (validation.latents, validation.features, *weights, *stored):
             digest.update(tensor.detach().cpu().numpy().tobytes())
         self.run = digest.hexdigest()
-        if Path(path).exists():
+        if _files.exists(path):
             kind, self.description, self.tensors = _files.read(path)
             if kind != KIND or self.description["run"] != self.run:
                 raise ValueError(

@@ -60,7 +60,9 @@ def fit(
     seed = team.agree(seed_or_draw(saved.seed))
     learner = Learner(_first_network(task, start, seed), settings, team)
     # Stored examples move to the device once, and their batches are then drawn there.
-    source, home = (task.to(team.device), team.device) if hasattr(task, "to") else (task, "cpu")
+    source, home = task, torch.device("cpu")
+    if team.device.type == "cuda" and hasattr(task, "to"):
+        source, home = task.to(team.device), team.device
     validation = validation.to(team.device)
     size, quiet = -(-settings.batch_size // team.size), team.rank > 0 or not progress
     history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from .._arrays import as_count
+
 WARM_UP = 50
 COOL_SHARE = 0.75  # A posterior sharpens only as the rate falls, so most steps are spent on that.
 AMPLE_STEPS, MOST_DECAY = 5000, 0.3
@@ -24,6 +26,11 @@ class Settings:
     data_weight: float = 1.0  # Of the mean loss on data, against the mean loss on latents.
     steady_below: float = 0.0  # Data components narrower than this pull less on their means.
     mixed_precision: bool = False  # Multiply in bfloat16 where the hardware is faster at it.
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "check_every", "max_steps"):
+            if (count := getattr(self, name)) is not None:
+                as_count(count, name)
 
 
 @dataclass

@@ -72,8 +72,8 @@ class Task:
         with seeded(draw_seed(generator)):
             result = self.generate(values)
         x, locations = result if isinstance(result, tuple) else (result, None)
-        places = None if locations is None else as_array(locations, "locations").detach()
-        x, places = self.layout.arrange(as_array(x, "x").detach(), places)
+        places = None if locations is None else as_array(locations, "locations")
+        x, places = self.layout.arrange(as_array(x, "x"), places)
         if len(x) != size:
             raise ValueError(
                 f"`generate` got {size} values of each latent, but gave {len(x)} rows."

@@ -59,6 +59,15 @@ class Latent:
         masses = other.cdf(self._edges).diff().clamp_min(0)
         return (masses / masses.sum()).float()
 
+    def draw_within_reach(self, other: Marginal, count: int, generator: torch.Generator) -> Tensor:
+        """Draw from the part of another prior that training covers."""
+        (low, high), kept = self.reach, torch.empty(0, dtype=torch.float64)
+        while len(kept) < count:
+            values = other.draw(count, generator)
+            covered = self.prior.log_prob(values).isfinite() & (low <= values) & (values <= high)
+            kept = torch.cat([kept, values[covered]])
+        return kept[:count]
+
     def spread(self, other: Marginal) -> float:
         """Return roughly the standard deviation of another prior in the network's space."""
         ends = other.from_normal(torch.tensor([-1.5, 1.5], dtype=torch.float64))

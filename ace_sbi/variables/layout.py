@@ -22,6 +22,10 @@ class Grid:
     patch: tuple[int, ...]
     channels: int = 1
 
+    def __post_init__(self) -> None:  # Files hold plain numbers.
+        sizes = {name: tuple(map(int, getattr(self, name))) for name in ("shape", "patch")}
+        vars(self).update(sizes, channels=int(self.channels))
+
     @property
     def location_size(self) -> int:
         """The number of coordinates of a token."""
@@ -95,6 +99,10 @@ class Points:
     bounds: tuple[tuple[float, float], ...] = ()
     channels: int = 1
     independent: bool = False
+
+    def __post_init__(self) -> None:  # Files hold plain numbers.
+        bounds = tuple((float(low), float(high)) for low, high in self.bounds)
+        vars(self).update(bounds=bounds, channels=int(self.channels))
 
     @property
     def location_size(self) -> int:

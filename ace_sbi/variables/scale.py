@@ -51,7 +51,8 @@ class Scale:
         for candidate in (knots[:, -1] - knots[:, 0], deviation, deviation.minimum(bulk)):
             spread = candidate.where((candidate > 0) & (knots[:, -1] > knots[:, 0]), spread)
         knots = _squash((knots - center[:, None]) / spread[:, None]).float()
-        tied = knots[:, :, None] == knots[:, None, :]
+        # Tied knots share the score in their middle.
+        first, past = (torch.searchsorted(knots, knots, right=side) for side in (False, True))
         atoms = torch.full((max(len(k.atoms) for k in kinds), 3, len(kinds)), torch.nan).double()
         for column, kind in enumerate(kinds):
             if kind.atoms:
@@ -60,7 +61,7 @@ class Scale:
             center=center,
             spread=spread,
             knots=knots,
-            scores=(tied * scores.float()).sum(-1) / tied.sum(-1),
+            scores=((scores[first] + scores[past - 1]) / 2).float(),
             origin=center.new_tensor([kind.origin for kind in kinds]),
             step=center.new_tensor([kind.step for kind in kinds]),
             atoms=atoms,

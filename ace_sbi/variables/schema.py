@@ -47,12 +47,28 @@ class Schema:
 
     def decode_latents(self, z: Tensor) -> Tensor:
         """Map latents (..., L) from the network's space to float64 values."""
-        return torch.stack([v.decode(z[..., i]) for i, v in enumerate(self.latents)], -1)
+        columns = [v.decode(z[..., i]) for i, v in enumerate(self.latents)]
+        return torch.stack(columns, -1) if columns else z.double()
 
-    def by_column(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """Apply one of the scale's methods to data (B, ..., C), keeping their shape."""
-        result = transform(x.reshape(-1, len(self.scale.center)))
-        return result.view(*x.shape, *result.shape[2:])
+    def cells(self, x: Tensor) -> Tensor:
+        """Return the cell (B, ..., C, 2) of each value of float64 data (B, ..., C)."""
+        return self._by_column(self.scale.cells, x)
+
+    def decode_data(self, z: Tensor) -> Tensor:
+        """Map data (B, ..., C) from the network's space to float64 values."""
+        return self._by_column(self.scale.decode, z)
+
+    def log_slope(self, x: Tensor) -> Tensor:
+        """Return what turns each value's log-probability into one in the user's units."""
+        return self._by_column(self.scale.log_slope, x)
+
+    def is_impossible(self, x: Tensor) -> Tensor:
+        """Tell which values their column's kind rules out."""
+        return self._by_column(self.scale.is_impossible, x)
+
+    def is_far(self, x: Tensor) -> Tensor:
+        """Tell which values lie well outside those of training."""
+        return self._by_column(self.scale.is_far, x)
 
     def context(self, x: Tensor, locations: Tensor | None = None) -> Batch:
         """Return problems that see float64 data (B, ..., C) wherever they are not NaN."""
@@ -63,7 +79,7 @@ class Schema:
         return Batch(
             latents=torch.full(shape, torch.nan, dtype=torch.float32),
             known=torch.zeros(shape, dtype=torch.bool),
-            features=self.layout.cut(self.by_column(self.scale.features, x)),
+            features=self.layout.cut(self._by_column(self.scale.features, x)),
             seen=self.cut_mask(~x.isnan()),
             locations=locations,
         )
@@ -73,9 +89,13 @@ class Schema:
         return replace(
             self.context(x, locations),
             latents=self.encode_latents(latents).float(),
-            cells=self.layout.cut(self.by_column(self.scale.cells, x)),
+            cells=self.layout.cut(self.cells(x)),
         )
 
     def cut_mask(self, mask: Tensor) -> Tensor:
         """Cut a mask over data (B, ..., C) into one over tokens (B, N, P)."""
         return self.layout.cut(mask[..., None])[..., 0]
+
+    def _by_column(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        result = transform(x.reshape(-1, len(self.scale.center)))
+        return result.view(*x.shape, *result.shape[2:])

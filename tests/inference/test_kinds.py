@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ace_sbi.inference.kinds import read_kinds
+from ace_sbi.inference.data.kinds import read_kinds
 from ace_sbi.variables import Scale
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..._random import generator_for, uniform
 from ...engine import Engine
-from ..data_format import DataFormat, Observations
+from ..data import DataFormat, Observations
 from ..unfamiliar import MORE_POINTS
 
 FOLDS = 7
@@ -61,7 +61,7 @@ class Checker:
 
     def __init__(self, engine: Engine, form: DataFormat, held_out: Observations) -> None:
         self.engine, self.format, self.held_out = engine, form, held_out
-        self._last: list[tuple[int, Tensor, Tensor]] = []
+        self._last: tuple[int, Tensor, Tensor] | None = None
 
     def __call__(self, observation: Observations) -> Check:
         """Check one observation."""
@@ -82,14 +82,13 @@ class Checker:
         count, gaps = int(observation.present.sum()), observation.x[0].isnan()
         if self.format.any_length:  # Only the number of points and the channels carry over.
             gaps = gaps.all(0)
-        for earlier_count, earlier_gaps, statistics in self._last:
-            if earlier_count == count and torch.equal(earlier_gaps, gaps):
-                return statistics
+        if (last := self._last) and last[0] == count and torch.equal(last[1], gaps):
+            return last[2]
         alike = self._thinned(count) if self.format.any_length else self.held_out
         statistics = _statistics(
             self._residuals(alike._replace(x=alike.x.masked_fill(gaps, torch.nan)))
         )
-        self._last = [(count, gaps, statistics)]
+        self._last = count, gaps, statistics
         return statistics
 
     def _thinned(self, count: int) -> Observations:
@@ -112,7 +111,7 @@ class Checker:
         count = min(FOLDS, x[0].numel())
         # A single observation has all its folds in one pass.
         for group in torch.arange(count).split(count if len(x) == 1 else 1):
-            truth, places = observations.rows(torch.arange(len(x)).repeat(len(group)))
+            truth, places = observations.repeated(len(group))
             hidden = (folds == group.view(-1, *[1] * x.ndim)).flatten(0, 1)
             belief = self.engine.condition(truth.masked_fill(hidden, torch.nan), places)
             scores = belief.residuals(truth).view(len(group), *x.shape)

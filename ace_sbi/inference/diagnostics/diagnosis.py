@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._arrays import as_array
 from ..._random import uniform
-from ..data_format import Observations
+from ..data import Observations
 from ..estimator import ACEEstimator
 
 if TYPE_CHECKING:

@@ -45,7 +45,7 @@ class PriorAdapter(Distribution):
         return self._out(draws.reshape(*sample_shape, self.prior.dimension))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        log_prob = self.prior.log_prob(self.prior.snap(as_array(value, "theta")))
+        log_prob = self.prior.log_prob(self.prior.snap(as_array(value, "theta", gradients=True)))
         return log_prob.to(self.device, torch.float64 if _is_double(value) else self._dtype)
 
     def to(self, device: str | torch.device) -> Self:
@@ -93,7 +93,7 @@ class _Support(constraints.independent):
         self.prior = prior
 
     def check(self, value: Tensor) -> Tensor:
-        theta = self.prior.snap(as_array(value, "theta").detach())
+        theta = self.prior.snap(as_array(value, "theta", gradients=True))
         return (self.prior.log_prob(theta) > -math.inf).to(value.device)
 
 

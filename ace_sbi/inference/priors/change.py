@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..._random import generator_for
 from ...engine import Conditions
-from ...engine.conditions import judge_overlap
+from ...engine.conditions import RETRAIN
 from ...variables import as_marginal
+from ...variables.overlap import judge_overlap
 from .parts import unwrap
 from .prior import Prior
 
@@ -41,7 +42,8 @@ def change_prior(trained: Prior, conditions: Conditions, prior: Any) -> tuple[Pr
     conditions = conditions.with_priors(changed)
     if not trained.fills_box:
         draws = new.draw(4000, generator_for(0))
-        judge_overlap(float(trained.log_prob(draws).isfinite().double().mean()))
+        inside = float(trained.log_prob(draws).isfinite().double().mean())
+        judge_overlap(inside, "the new prior", "the training prior", RETRAIN)
     return new, replace(conditions, joint_ratio=JointRatio(new, trained) if joint else None)
 
 

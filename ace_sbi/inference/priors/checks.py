@@ -1,12 +1,13 @@
 """Do simulated parameters follow the prior? If not, the posterior would be wrong in silence."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
+
+from ..._warnings import warn
 
 if TYPE_CHECKING:
     from .prior import Prior
@@ -60,7 +61,7 @@ def check_draws(prior: "Prior", theta: Tensor) -> None:
         raise ValueError(f"theta does not follow the prior: {'; '.join(plain[:3])}. {_REMEDY}")
     if mild:
         message = f"theta seems not to follow the prior: {'; '.join(mild[:3])}. {_REMEDY}"
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
 
 def check_support(prior: "Prior", theta: Tensor) -> None:

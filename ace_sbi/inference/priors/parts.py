@@ -49,8 +49,8 @@ class Gaussian(Part):
     """A multivariate normal, with the Cholesky factor `scale_tril` of its covariance."""
 
     def __init__(self, loc: Any, scale_tril: Any) -> None:
-        self.loc = as_array(loc, "The mean").detach().clone().flatten()
-        self.scale_tril = as_array(scale_tril, "The scale").detach().clone().view(len(self.loc), -1)
+        self.loc = as_array(loc, "The mean").clone().flatten()
+        self.scale_tril = as_array(scale_tril, "The scale").clone().view(len(self.loc), -1)
         moments = zip(self.loc.tolist(), self.scale_tril.norm(dim=1).tolist(), strict=True)
         self.marginals, self.fills_box = [Normal(*pair) for pair in moments], True
 

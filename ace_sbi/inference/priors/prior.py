@@ -76,7 +76,7 @@ class Prior:
         elif prior is not None:
             parts = parts_of(prior)
         elif theta is not None:
-            parts = [Empirical.of(as_array(theta, "theta").detach())]
+            parts = [Empirical.of(as_array(theta, "theta"))]
         else:
             raise ValueError("With no prior, the simulations serve as one: append some first.")
 
@@ -132,7 +132,7 @@ class Prior:
 
     def check_draws(self, theta: Tensor) -> None:
         """Raise if `theta` (N, D) is plainly not from this prior; warn if it seems not to be."""
-        check_draws(self, as_array(theta, "theta").detach())
+        check_draws(self, as_array(theta, "theta"))
 
     def to_json(self) -> dict[str, Any]:
         """Return plain data for `from_json`, which is the whole prior if it is `storable`."""

@@ -123,7 +123,7 @@ def _split_scipy(frozen: Any) -> list[Marginal]:
     family = frozen.dist
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = dict(zip(names, frozen.args, strict=False)) | frozen.kwds
-    arrays = np.broadcast_arrays(*(as_array(v, key).detach().numpy() for key, v in given.items()))
+    arrays = np.broadcast_arrays(*(as_array(v, key).numpy() for key, v in given.items()))
     rows = list(zip(*(array.ravel().tolist() for array in arrays), strict=True)) or [()]
     return [_from_scipy(family, dict(zip(given, row, strict=True))) for row in rows]
 

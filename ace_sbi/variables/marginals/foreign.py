@@ -3,7 +3,6 @@
 import copy
 import io
 import math
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
@@ -14,8 +13,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from ..._arrays import as_array
+from ..._random import seeded
 
-_GLOBAL_STATE = threading.RLock()
 _NUMPY = np.random.mtrand._rand  # What `numpy.random.seed` seeds, and SciPy draws from.
 
 
@@ -37,11 +36,11 @@ class Foreign:
                 "object with `sample(sample_shape)` and `log_prob(value)`."
             )
         self.source = _lenient_copy(distribution)
-        with _seeded(0):
+        with _quietly(0):
             raw = self._sample(10_000)
         self._shape = raw.shape[1:]
         self._dtype = raw.dtype if isinstance(raw, Tensor) else None
-        self.draws = as_array(raw, "The prior's sample").detach().reshape(10_000, -1)
+        self.draws = as_array(raw, "The prior's sample").reshape(10_000, -1)
         self._precise = self._differentiable = False
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -57,7 +56,7 @@ class Foreign:
     def probe(self) -> None:
         """Find out whether `log_prob` takes float64 and gradients. Call it before scoring."""
         rows = self.draws[:16].clone().requires_grad_()
-        with _seeded(0), torch.enable_grad():  # A first call may estimate a normalising constant.
+        with _quietly(0), torch.enable_grad():  # A first call may estimate a normalising constant.
             for self._precise, self._differentiable in (True, True), (False, True), (True, False):
                 with suppress(RuntimeError):
                     self._score(rows)
@@ -70,9 +69,9 @@ class Foreign:
 
     def draw(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """Return `n` rows, seeded from `generator`."""
-        with _seeded(int(torch.randint(2**31, (), generator=generator))):
+        with _quietly(int(torch.randint(2**31, (), generator=generator))):
             raw = self._sample(max(n, 2))
-        return as_array(raw, "The prior's sample").detach().reshape(max(n, 2), -1)[:n]
+        return as_array(raw, "The prior's sample").reshape(max(n, 2), -1)[:n]
 
     def bounds(self, column: int, low: float, high: float) -> tuple[float, float]:
         """Tighten a column's declared bounds to where the density ends, if that is a plain wall.
@@ -112,7 +111,7 @@ class Foreign:
             rows = rows if self._precise else rows.to(self._dtype)
         with np.errstate(all="ignore"):
             scores = self.source.logpdf(rows) if self._scipy else self.source.log_prob(rows)
-        scores = as_array(scores, "The prior's log_prob")
+        scores = as_array(scores, "The prior's log_prob", gradients=True)
         if scores.numel() % len(value):
             raise TypeError(
                 f"The prior's `log_prob` gave shape {tuple(scores.shape)} for {len(value)} "
@@ -137,8 +136,8 @@ def _bounds(support: Any, dimension: int) -> Tensor:
         return torch.cat([_bounds(part, length) for part, length in parts])
     if isinstance(support, constraints.independent):
         return _bounds(support.base_constraint, dimension)
-    low = as_array(getattr(support, "lower_bound", -math.inf), "The lower bound").detach()
-    high = as_array(getattr(support, "upper_bound", math.inf), "The upper bound").detach()
+    low = as_array(getattr(support, "lower_bound", -math.inf), "The lower bound")
+    high = as_array(getattr(support, "upper_bound", math.inf), "The upper bound")
     return torch.stack([low.flatten().expand(dimension), high.flatten().expand(dimension)], 1)
 
 
@@ -168,13 +167,7 @@ def _lenient_copy(distribution: Any) -> Any:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed torch's and NumPy's global generators for a while, and silence chatty samplers."""
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=[]), redirect_stdout(io.StringIO()):
-        state = _NUMPY.get_state()
-        torch.default_generator.manual_seed(seed)
-        _NUMPY.seed(seed)
-        try:
-            yield
-        finally:
-            _NUMPY.set_state(state)
+def _quietly(seed: int) -> Iterator[None]:
+    """Seed a sampler, and silence it."""
+    with seeded(seed), redirect_stdout(io.StringIO()):
+        yield

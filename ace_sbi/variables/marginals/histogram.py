@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._arrays import as_array
+from ..._arrays import as_array, as_shape
 from .base import Marginal, normal_cdf, probit
 
 
@@ -24,8 +24,8 @@ class Histogram(Marginal):
     """
 
     def __init__(self, edges: Any, weights: Any) -> None:
-        self.edges = as_array(edges, "edges").detach().clone()
-        weights = as_array(weights, "weights").detach()
+        self.edges = as_array(edges, "edges").clone()
+        weights = as_array(weights, "weights")
         _check(self.edges, weights)
         self.weights = normalised(weights)
 
@@ -39,18 +39,18 @@ class Histogram(Marginal):
 
     def sample(self, sample_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Tensor:
         """Return float64 draws of the given shape."""
-        shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
+        shape = as_shape(sample_shape)
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         return self.draw(math.prod(shape), generator).reshape(shape)
 
     def log_prob(self, value: Any) -> Tensor:
-        value = as_array(value, "value")
+        value = as_array(value, "value", gradients=True)
         i = _bin(self._left, value)
         inside = (value >= self.low) & (value <= self._right.take(i))
         return torch.where(inside, self._height.take(i).log(), -math.inf)
 
     def cdf(self, value: Any) -> Tensor:
-        value = as_array(value, "value")
+        value = as_array(value, "value", gradients=True)
         i = _bin(self._left, value)
         within = value.minimum(self._right.take(i)) - self._left.take(i)
         return torch.addcmul(self._below.take(i), within, self._height.take(i)).clamp(0, 1)

@@ -1,6 +1,5 @@
 """The simulations that a user has appended, checked and cleaned."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._arrays import as_array, column_names, float_type
-from .._random import generator_for, uniform
-from .data_format import DataFormat, Observations
+from ..._arrays import as_array, column_names, float_type
+from ..._random import generator_for, uniform
+from ..._warnings import warn
+from .format import DataFormat, Observations
 
 MOST_PARAMETERS = 100
 MOST_VALUES_EACH = 100_000
@@ -42,7 +42,7 @@ class Simulations:
         """Take in the arrays of one call to `append_simulations`."""
         columns = earlier.format.columns if earlier else column_names(x)
         _check_size(theta, getattr(x, "shape", ()), earlier)
-        values = as_array(x, "x", columns).detach().clone(memory_format=torch.contiguous_format)
+        values = as_array(x, "x", columns).clone(memory_format=torch.contiguous_format)
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim not in (2, 3) or len(values) != len(theta) or not values.numel():
             raise ValueError(
@@ -129,10 +129,9 @@ class Simulations:
         message = f"{count} of {len(self)} simulations are unusable: all NaN, or holding inf."
         if not allowed:
             raise ValueError(f"{message} Leave `exclude_invalid_x` unset to treat them as failed.")
-        warnings.warn(
+        warn(
             f"{message} They count as failed runs, so the posterior takes it that the run behind "
-            "an observation did not fail.",
-            stacklevel=3,
+            "an observation did not fail."
         )
 
 

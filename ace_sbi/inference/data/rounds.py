@@ -1,6 +1,5 @@
 """Which simulations came from the prior, and which from a proposal."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,8 @@ import torch
 from sbi.utils import RestrictedPrior
 from torch import Tensor
 
-from .priors import Prior
+from ..._warnings import warn
+from ..priors import Prior
 from .simulations import Simulations
 
 KEPT_FROM_PRIOR = 0.1
@@ -41,10 +41,9 @@ class Sources:
         if not _is_the_prior(proposal, prior):
             inside = prior.log_prob(new.theta).isfinite()
             if not inside.all():
-                warnings.warn(
+                warn(
                     f"{int((~inside).sum())} of {len(new)} proposed parameters lie outside the "
-                    "prior, and are left out.",
-                    stacklevel=3,
+                    "prior, and are left out."
                 )
             truncated = self.truncated and _is_truncation(proposal, prior, new.theta[inside])
             proposals = (*(other for other in self.proposals if other is not proposal), proposal)
@@ -71,10 +70,9 @@ class Sources:
             # A few must stay: nothing else shows where the posterior is not.
             simulations = simulations[proposed | (simulations.lot * 97 % 1 < KEPT_FROM_PRIOR)]
         if force_first_round_loss and not self.truncated:
-            warnings.warn(
+            warn(
                 "With `force_first_round_loss`, the result is the posterior under the proposals "
-                "and not under the prior. Leave it out, unless the proposals are truncated priors.",
-                stacklevel=3,
+                "and not under the prior. Leave it out, unless the proposals are truncated priors."
             )
         one_truncation = self.truncated and len(self.proposals) == 1 and proposed.all()
         if force_first_round_loss or one_truncation:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._arrays import as_array, float_type, refuse_infinite
+from ..._arrays import as_array, float_type, refuse_infinite
 
 
 class Observations(NamedTuple):
@@ -20,6 +20,10 @@ class Observations(NamedTuple):
     def present(self) -> Tensor:
         """Which points (B, T) have a value in any channel."""
         return ~self.x.isnan().view(*self.x.shape[:2], -1).all(-1)
+
+    def repeated(self, count: int) -> "Observations":
+        """Return a copy of all the observations, `count` times over."""
+        return self.rows(torch.arange(len(self.x)).repeat(count))
 
     def rows(self, index: Any) -> "Observations":
         """Index x and the locations alike."""
@@ -70,7 +74,7 @@ class DataFormat:
 
     def read(self, x: Any, locations: Any = None) -> Observations:
         """Take in one observation or a batch of them."""
-        values = as_array(x, "x", self.labels(x)).detach()
+        values = as_array(x, "x", self.labels(x))
         refuse_infinite(values, "x")
         batch = self._batched(values)
         if not batch.shape[1]:
@@ -100,7 +104,7 @@ class DataFormat:
             )
         if locations is None:
             return None
-        values = as_array(locations, "locations").detach()
+        values = as_array(locations, "locations")
         column = (
             values.ndim == 2 and values.shape[1] == 1 and len(values) == (length or len(values))
         )

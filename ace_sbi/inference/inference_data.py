@@ -10,13 +10,13 @@ from torch import Tensor
 from .._arrays import as_array, float_type
 from .._random import draw_seed, generator_for, seeded
 from ..export import CHAINS, to_arviz
-from .data_format import Observations
+from .data import Observations
 from .estimator import ACEEstimator
 
 Simulator = Callable[..., Any]
 
 
-def export(
+def export_draws(
     estimator: ACEEstimator,
     observations: Observations,
     num_samples: int,
@@ -27,7 +27,7 @@ def export(
     """Return ArviZ's container for one observation, or for several along "observation"."""
     generator, count = generator_for(seed), _whole_chains(num_samples)
     theta, effective = estimator.draw(count, observations, generator)
-    x, locations = observations.rows(torch.arange(len(observations.x)).repeat(count))
+    x, locations = observations.repeated(count)
     rows = theta.flatten(0, 1)
     if simulator is None:
         blank = Observations(torch.full_like(x, torch.nan), locations)
@@ -124,7 +124,7 @@ def to_inference_data(
 
 def _simulate(simulator: Simulator, seed: int, shape: torch.Size, *arguments: Tensor) -> Tensor:
     with seeded(seed):
-        x = as_array(simulator(*arguments), "The simulator's output").detach()
+        x = as_array(simulator(*map(torch.clone, arguments)), "The simulator's output")
     x = x[:, None] if x.ndim == 1 else x
     if x[:, : shape[1]].shape != shape:
         raise ValueError(

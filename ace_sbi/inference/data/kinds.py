@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..variables import Atom, Kind
+from ...variables import Atom, Kind
 
 MOST_LEVELS = 16
 MOST_FRACTIONAL_STEPS = 100_000  # Beyond this, rounding to float32 would pass for a lattice.

@@ -15,7 +15,7 @@ PENALTY = 1000  # A repeated worst value this many ranges above the rest marks a
 
 
 @dataclass(frozen=True)
-class History:
+class Evaluations:
     """Points x (n, D) with their values y (n,), and pending points (m, D), in the user's units."""
 
     space: Space
@@ -24,7 +24,7 @@ class History:
     pending: Tensor
 
     @classmethod
-    def empty(cls, space: Space) -> "History":
+    def empty(cls, space: Space) -> "Evaluations":
         """Return the history before any search."""
         none = torch.empty(0, len(space), dtype=torch.float64)
         return cls(space, none, none[:, 0], none)
@@ -61,18 +61,23 @@ class History:
         least = y.new_empty(len(points)).scatter_reduce(0, group, y, "amin", include_self=False)
         return bool((y - least[group]).max() > 1e-9 * self.spread)
 
-    def asked(self, point: Tensor) -> "History":
+    def asked(self, point: Tensor) -> "Evaluations":
         """Return the history with one more pending point."""
         return replace(self, pending=torch.cat([self.pending, point[None]]))
 
-    def told(self, points: Tensor, values: Tensor) -> "History":
+    def told(self, points: Tensor, values: Tensor) -> "Evaluations":
         """Return the history with more evaluations, which are no longer pending."""
         points, pending = self._match(points)
-        return History(
+        return Evaluations(
             self.space, torch.cat([self.x, points]), torch.cat([self.y, values]), pending
         )
 
-    def cancelled(self, points: Tensor) -> "History":
+    def supposing(self, values: Tensor) -> "Evaluations":
+        """Return the history as if all pending points had given these values."""
+        x, y = torch.cat([self.x, self.pending]), torch.cat([self.y, values])
+        return Evaluations(self.space, x, y, self.pending[:0])
+
+    def cancelled(self, points: Tensor) -> "Evaluations":
         """Return the history without some pending points."""
         return replace(self, pending=self._match(points)[1])
 

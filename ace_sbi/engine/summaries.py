@@ -1,0 +1,52 @@
+"""Summaries of a belief that need no random draws."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+from torch.quasirandom import SobolEngine
+
+from ..network import Classes, Mixture
+from .belief import Belief
+
+CLASS_DRAWS = 128
+
+
+@torch.no_grad()
+def moments(belief: Belief) -> Tensor:
+    """Return the mean and the standard deviation (2, B, ..., C) of every value of the data."""
+    schema, x = belief.network.schema, belief.problems.x
+    result = torch.stack([x, torch.zeros_like(x)])
+    for rows, mixture in belief.marginals(x.isnan()):
+        asked = x[rows].isnan()
+        mean = square = torch.zeros_like(x[rows])
+        for node, weight in zip(*mixture.quadrature(), strict=True):
+            value = schema.decode_data(node.new_zeros(asked.shape).masked_scatter_(asked, node))
+            share = weight.new_zeros(asked.shape).masked_scatter_(asked, weight) * value
+            mean, square = mean + share, square + share * value
+        result[0, rows] = mean.where(asked, x[rows])
+        result[1, rows] = (square - mean.square()).clamp_min(0).sqrt()
+    return result
+
+
+@torch.no_grad()
+def class_probabilities(belief: Belief, count: int) -> list[Tensor]:
+    """Return the probabilities (B, classes) of the first `count` latents, which are discrete.
+
+    Each conditional is averaged over draws of the latents before it, at fixed, even levels.
+    """
+    levels = torch.zeros(1, 1, dtype=torch.float32)
+    if count > 1:
+        levels = SobolEngine(count, scramble=True, seed=0).draw(CLASS_DRAWS, dtype=torch.float32)
+    known, chances = belief.problems.known, []
+
+    def choose(i: int, conditional: Mixture | Classes) -> Tensor:
+        assert isinstance(conditional, Classes)
+        mean = conditional.logits.softmax(0).mean(-1).T.cpu()
+        if known is not None:
+            certain = one_hot(known[:, i].nan_to_num().long(), mean.shape[1])
+            mean = mean.where(known[:, i, None].isnan(), certain)
+        chances.append(mean)
+        return conditional.icdf(levels[:, i].expand(len(belief), -1))
+
+    belief.walk(choose, count=count)
+    return chances
