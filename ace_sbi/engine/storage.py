@@ -21,7 +21,7 @@ def pack(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "layout": [type(schema.layout).__name__, asdict(schema.layout)],
         "architecture": asdict(network.architecture),
     }
-    scale = {f"scale.{name}": tensor for name, tensor in vars(schema.scale).items()}
+    scale = {f"scale.{f.name}": getattr(schema.scale, f.name) for f in fields(Scale)}
     return description, scale | network.state_dict(prefix="network.")
 
 

@@ -75,6 +75,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         other.prior, other.conditions = prior, conditions
         return other
 
+    @torch.inference_mode()
     def believe(self, observations: Observations) -> Belief:
         """Condition on observations. The last one is remembered, as MCMC asks again and again."""
         origin, conditions, layout = self.origin, self.conditions, self.net.schema.layout

@@ -59,6 +59,7 @@ class TrainOptions:
         settings = replace(
             settings,
             batch_size=batch_size,
+            small_steps=settings.small_steps if self._leaves_length_to_ace(rows, settings) else 0,
             learning_rate=self.learning_rate or settings.learning_rate,
             clip_norm=self.clip_max_norm,
             check_every=min(max(25, 2 * epoch), 200),
@@ -74,3 +75,8 @@ class TrainOptions:
             most = min(settings.max_steps, int(self.max_num_epochs - epochs_done) * epoch)
             settings = replace(settings, max_steps=most, check_every=epoch)
         return settings, epoch
+
+    def _leaves_length_to_ace(self, rows: int, settings: Settings) -> bool:
+        """Tell whether batches may shrink. If epochs or batches are prescribed, they may not."""
+        prescribed = self.training_batch_size or self.max_num_epochs or self.stop_after_epochs
+        return not prescribed and rows >= settings.batch_size

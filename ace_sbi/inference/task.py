@@ -11,15 +11,16 @@ from torch import Tensor
 
 from .._random import generator_for, integers
 from ..network import Architecture
-from ..network.architecture import MOST_PATCHES
+from ..network.architecture import MOST_PATCHES, is_series
 from ..training import Masking, Settings
 from ..variables import Batch, Grid, Latent, Points, Scale, Schema
 from .data import Simulations, read_kinds
 from .priors import Prior
 from .unfamiliar import FAR_LOCATION
 
-MOST_VALUES_FOR_SCALE = 200_000
+MOST_ROWS_FOR_SCALE = 200_000
 TOKENS_IN_A_BATCH = 20_000
+SERIES_PATCH = 4
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
 
 
@@ -37,11 +38,17 @@ def declare(prior: Prior, simulations: Simulations, kinds: Sequence[str]) -> Sch
     else:
         patch = _patch(form.shape[0], form.channels)
         layout, columns = Grid(form.shape[:1], (patch,), form.channels), x.flatten(1)
-    if len(columns) > MOST_VALUES_FOR_SCALE:
+    if len(columns) > MOST_ROWS_FOR_SCALE:
         chosen = torch.randperm(len(columns), generator=generator_for(0))
-        columns = columns[chosen[:MOST_VALUES_FOR_SCALE]]
+        columns = columns[chosen[:MOST_ROWS_FOR_SCALE]]
     latents = tuple(map(Latent, prior.names, prior.marginals))
-    return Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+    schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+    if isinstance(layout, Grid) and layout.token_size < SERIES_PATCH <= layout.shape[0] / 6:
+        # Neighbours that say much the same lose little by sharing a token.
+        sample = schema.context(layout.arrange(x[:2000], None)[0])
+        if is_series(layout, sample):
+            return replace(schema, layout=replace(layout, patch=(SERIES_PATCH,)))
+    return schema
 
 
 def still_fits(schema: Schema, simulations: Simulations) -> bool:
@@ -144,6 +151,8 @@ def _settings(examples: Batch, architecture: Architecture) -> Settings:
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
         tolerance=Settings.tolerance * max(1, latents / 4),
+        small_steps=1500 if batch_size > 128 else 0,
+        even_steps=800,
     )
 
 
@@ -153,6 +162,7 @@ def _for_rounds(settings: Settings, earlier_steps: int) -> Settings:
         settings,
         batch_size=min(128, settings.batch_size),
         learning_rate=5e-3,
+        small_steps=0,
         min_steps=max(settings.min_steps, min(1000, round(0.4 * earlier_steps))),
     )
 

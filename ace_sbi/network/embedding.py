@@ -11,6 +11,7 @@ from .architecture import Architecture
 from .shortcuts import any_true
 
 MOST_LEARNED_PLACES = 256
+OVERVIEW_GAIN = 0.3  # Every value moves every token, so at the full rate the tokens jitter.
 
 
 class LatentValues(nn.Module):
@@ -48,6 +49,11 @@ class LatentEmbedding(nn.Module):
             nn.Linear(BINS, width, bias=False), nn.SiLU(), nn.Linear(width, width, bias=False)
         )
         self.clues = nn.Linear(clues, width, bias=False) if clues else None
+        self.overview = None
+        if architecture.overview and isinstance(layout := schema.layout, Grid):
+            values = math.prod(layout.counts) * layout.token_size
+            self.overview = nn.Linear(values, self.identity.numel(), bias=False)
+            nn.init.zeros_(self.overview.weight)
 
     def forward(self, batch: Batch) -> Tensor:
         """Return tokens (B, L, width)."""
@@ -55,6 +61,9 @@ class LatentEmbedding(nn.Module):
         if any_true(batch.known):
             values = self.value(batch.latents.where(batch.known, 0.0))
             tokens = tokens + values * batch.known[..., None]
+        if self.overview is not None:
+            view = self.overview((batch.features[..., 0] * batch.seen).flatten(1))
+            tokens = tokens + OVERVIEW_GAIN * view.view_as(tokens)
         if self.clues is not None:
             tokens = tokens + self.clues(batch.clues)
         if batch.histograms is not None:
@@ -65,7 +74,7 @@ class LatentEmbedding(nn.Module):
 class DataEmbedding(nn.Module):
     """One token for each patch or point: its seen values, read in the light of its location."""
 
-    centers: Tensor | None
+    waves: Tensor | None
     frequencies: Tensor
     windows: Tensor | None
 
@@ -73,9 +82,9 @@ class DataEmbedding(nn.Module):
         super().__init__()
         width, waves, halo = architecture.width, architecture.frequencies, architecture.halo
         centers = layout.centers() if isinstance(layout, Grid) else None
-        self.register_buffer("centers", centers, persistent=False)
         frequencies = math.pi / 2 * torch.arange(1, waves + 1)
         self.register_buffer("frequencies", frequencies, persistent=False)
+        self.register_buffer("waves", None if centers is None else self._waves(centers), False)
         windows = layout.windows(halo) if halo and isinstance(layout, Grid) else None
         self.register_buffer("windows", windows, persistent=False)
         read = layout.token_size if windows is None else windows.shape[1]
@@ -90,11 +99,7 @@ class DataEmbedding(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Return tokens (B, N, width)."""
-        locations = self.centers if batch.locations is None else batch.locations
-        assert locations is not None
-        angles = (locations[..., None] * self.frequencies).flatten(-2)
-        one = locations.new_ones(*locations.shape[:-1], 1)
-        waves = torch.cat([one, locations, angles.sin(), angles.cos()], -1)
+        waves = self.waves if batch.locations is None else self._waves(batch.locations)
         gain, inner, outer = (self.location(waves) + self.places).chunk(3, -1)
         seen = batch.seen[..., None]
         values = torch.cat([batch.features * seen, ~seen], -1)
@@ -103,3 +108,8 @@ class DataEmbedding(nn.Module):
             values = pad(values.flatten(1), (3, 0)).index_select(1, entries)
         values = self.values(values.view(*seen.shape[:2], self.values.in_features)) * (1 + gain)
         return values + outer + self.mix(silu(values + inner))
+
+    def _waves(self, locations: Tensor) -> Tensor:
+        angles = (locations[..., None] * self.frequencies).flatten(-2)
+        one = locations.new_ones(*locations.shape[:-1], 1)
+        return torch.cat([one, locations, angles.sin(), angles.cos()], -1)

@@ -22,6 +22,13 @@ class MixtureLayer(nn.Linear):
         with torch.no_grad():
             self.weight.mul_(0.1)
             self.bias.copy_(start.repeat(count))
+        self.count = count
+
+    @torch.no_grad()
+    def even_out(self) -> None:
+        """Give all components the same weight."""
+        self.weight.view(self.count, 3, -1)[:, 0] = 0
+        self.bias.view(self.count, 3, -1)[:, 0] = 0
 
 
 class LatentHead(nn.Module):

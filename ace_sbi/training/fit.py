@@ -64,16 +64,19 @@ def fit(
     if team.device.type == "cuda" and hasattr(task, "to"):
         source, home = task.to(team.device), team.device
     validation = validation.to(team.device)
-    size, quiet = -(-settings.batch_size // team.size), team.rank > 0 or not progress
+    quiet = team.rank > 0 or not progress
     history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)
 
     with tqdm(desc="Training", unit="step", initial=history.step, disable=quiet) as bar:
         while history.step < history.end:
             steps = range(history.step, min(history.step + settings.check_every, history.end))
             for step in steps:
+                size = -(-history.batch_size(step, settings) // team.size)
                 batch = source.batch(size, generator_for(seed, step, *team.stream, device=home))
                 rate = settings.learning_rate * history.rate(step)
                 learner.descend(batch, rate, history.weight_decay(settings), step)
+                if start is None and history.keeps_even(step, settings):
+                    learner.network.latent_head.mixture.even_out()
                 bar.update()
             score = team.agree(_validate(learner.average, validation, settings))
             history.record(steps.stop, learner.collect_loss() / len(steps), score, settings)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._random import uniform
 from ..network.architecture import MOST_PATCHES
+from ..network.shortcuts import true_rows
 from ..variables import BINS, Batch, Points, Schema
 from .histograms import draw_histograms
 
@@ -38,8 +39,10 @@ class Masking:
         informed = (role > 1 - self.histograms) & (chance < 0.8)
         for i in (i for i, latent in enumerate(schema.latents) if latent.num_classes):
             informed[:, i] = False
-        histograms = draw_histograms(examples.latents, generator)
-        histograms = histograms.masked_fill_(~informed[..., None], 1 / BINS)
+        rows = true_rows(informed)
+        drawn = draw_histograms(examples.latents.flatten()[rows], generator)
+        histograms = drawn.new_full((size * count, BINS), 1 / BINS).index_copy_(0, rows, drawn)
+        histograms = histograms.view(size, count, BINS).masked_fill_(~informed[..., None], 1 / BINS)
 
         hidden = self._hidden(schema, examples.seen.shape, all_known[..., None], generator)
         seen, asked = examples.seen & ~hidden, examples.seen & hidden

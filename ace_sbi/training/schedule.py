@@ -26,6 +26,8 @@ class Settings:
     data_weight: float = 1.0  # Of the mean loss on data, against the mean loss on latents.
     steady_below: float = 0.0  # Data components narrower than this pull less on their means.
     mixed_precision: bool = False  # Multiply in bfloat16 where the hardware is faster at it.
+    small_steps: int = 0  # The first steps, whose gradients are plain enough from half a batch.
+    even_steps: int = 0  # The first steps, in which the latents' mixtures keep equal weights.
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch_size", "check_every", "max_steps"):
@@ -56,6 +58,17 @@ class History:
         """Return the share of the peak learning rate: up, level, then down to 0 at the end."""
         rising = (step + 1) / min(WARM_UP, self.end / 10)
         return min(rising, 1.0, (self.end - step) / (COOL_SHARE * self.end))
+
+    def batch_size(self, step: int, settings: Settings) -> int:
+        """Return the number of problems in a step."""
+        return settings.batch_size // (2 if step < settings.small_steps else 1)
+
+    def keeps_even(self, step: int, settings: Settings) -> bool:
+        """Tell whether the components of the latents' mixtures are still held at equal weights.
+
+        Left free, all but one for each blurred mode die early, and are missed when it splits.
+        """
+        return step < min(settings.even_steps, (1 - COOL_SHARE) * self.end)
 
     def weight_decay(self, settings: Settings) -> float:
         """Return the weight decay, which is stronger as long as the run may be a short one.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -36,7 +37,7 @@ class Grid:
         """The number of values in a token."""
         return math.prod(self.patch) * self.channels
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, ...]:
         """The number of patches along each axis."""
         return tuple(-(-size // side) for size, side in zip(self.shape, self.patch, strict=True))
@@ -67,11 +68,12 @@ class Grid:
 
     def cut(self, x: Tensor) -> Tensor:
         """Cut (B, *shape, C, F) into tokens (B, N, P, F), padded with zeros."""
-        axes = range(len(self.shape))
-        sides = [(self.counts[axis], self.patch[axis]) for axis in axes]
-        margins = [m for excess in reversed(self._excess) for m in (0, excess)]
-        x = pad(x, [0, 0, 0, 0, *margins]).view(len(x), *sum(sides, ()), *x.shape[-2:])
-        x = x.movedim([2 * axis + 1 for axis in axes], [axis + 1 for axis in axes])
+        if any(self._excess):
+            x = pad(x, [0, 0, 0, 0, *(m for excess in reversed(self._excess) for m in (0, excess))])
+        if len(axes := range(len(self.shape))) > 1:
+            sides = [(self.counts[axis], self.patch[axis]) for axis in axes]
+            x = x.reshape(len(x), *sum(sides, ()), *x.shape[-2:])
+            x = x.movedim([2 * axis + 1 for axis in axes], [axis + 1 for axis in axes])
         return x.reshape(len(x), -1, self.token_size, x.shape[-1])
 
     def join(self, tokens: Tensor) -> Tensor:
@@ -83,7 +85,7 @@ class Grid:
         x = x.reshape(len(x), *padded, self.channels, size)
         return x[(slice(None), *map(slice, self.shape))]
 
-    @property
+    @cached_property
     def _excess(self) -> list[int]:
         return [-size % side for size, side in zip(self.shape, self.patch, strict=True)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -73,7 +74,7 @@ class Scale:
 
     def decode(self, z: Tensor) -> Tensor:
         """Map z (..., M) to the float64 values whose cells hold it."""
-        x = self._snap(self.center + 3 * self.spread * (z.double() / 3).sinh())
+        x = self._snap(self._unsquash(z.double()))
         for value, low, high in self.atoms:
             x = value.where((low <= x) & (x < high), x)
         return x
@@ -86,9 +87,7 @@ class Scale:
         low, high = self.knots.gather(1, below), self.knots.gather(1, above)
         share = ((z - low) / (high - low).clamp_min_(1e-20)).clamp_(0, 1)
         score = self.scores.gather(1, below).lerp_(self.scores.gather(1, above), share)
-        # The network never learnt what lies far outside the simulations.
-        margin = 0.25 * (self.knots[:, -1:] - self.knots[:, :1])
-        z = z.clamp(self.knots[:, :1] - margin, self.knots[:, -1:] + margin)
+        z = z.clamp(*self._readable)  # The network never learnt what lies further out.
         return torch.stack([z.T, score.T], -1).view(*x.shape, 2)
 
     def cells(self, x: Tensor) -> Tensor:
@@ -118,8 +117,21 @@ class Scale:
 
     def is_far(self, x: Tensor) -> Tensor:
         """Tell which values lie well outside the range that the scale was fitted to."""
-        low, high = self.knots[:, 0], self.knots[:, -1]
-        return (self.encode(x) - (low + high) / 2).abs() > 0.75 * (high - low) + 0.5
+        low, high = self._familiar
+        return (x < low) | (x > high)
+
+    @cached_property
+    def _readable(self) -> tuple[Tensor, Tensor]:
+        low, high = self.knots[:, :1], self.knots[:, -1:]
+        return low - (high - low) / 4, high + (high - low) / 4
+
+    @cached_property
+    def _familiar(self) -> tuple[Tensor, Tensor]:
+        low, high = (end[:, 0].double() for end in self._readable)
+        return self._unsquash(low - 0.5), self._unsquash(high + 0.5)
+
+    def _unsquash(self, z: Tensor) -> Tensor:
+        return self.center + 3 * self.spread * (z / 3).sinh()
 
     def _snap(self, x: Tensor) -> Tensor:
         nearest = self.origin + ((x - self.origin) / self.step).round() * self.step
