@@ -10,14 +10,16 @@ PYTHON312 ?= env PYENV_VERSION=3.12 python3.12
 TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
+JUPYTER := $(BIN)/jupyter
+NOTEBOOKS ?= $(wildcard tutorials/*.ipynb benchmarks/*.ipynb)
 INSTALLED := $(VENV)/.ace-sbi-installed
 
-.PHONY: test lint pytest test-all test-install test-python312 demo benchmark
+.PHONY: test lint pytest test-all test-install test-python312 test-notebooks docs notebooks demo benchmark
 .NOTPARALLEL:
 
 test: lint pytest
 
-test-all: test test-install test-python312
+test-all: test docs test-notebooks test-install test-python312
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -33,6 +35,19 @@ test-install: $(INSTALLED)
 
 test-python312:
 	$(MAKE) pytest VENV="$(VENV312)" PYTHON="$(PYTHON312)"
+
+# On tiny budgets, and without changing the stored outputs.
+test-notebooks: $(INSTALLED)
+	ACE_SBI_QUICK=1 $(JUPYTER) execute $(NOTEBOOKS)
+
+# Replaces the stored outputs.
+notebooks: $(INSTALLED)
+	env -u ACE_SBI_DATA $(JUPYTER) nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False \
+		--Exporter.preprocessors=nbconvert.preprocessors.CoalesceStreamsPreprocessor $(NOTEBOOKS)
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 demo: $(INSTALLED)
 	$(BIN)/python tutorials/outbreak.py

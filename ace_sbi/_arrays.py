@@ -57,8 +57,8 @@ def as_rows(
     rows = given.reshape(-1, 1) if given.ndim < 2 and size == 1 else torch.atleast_2d(given)
     if rows.shape[-1] != size or (rows.ndim > 2 and not stacked):
         raise ValueError(
-            f"{what} must have shape ({size},) or (N, {size}), with the columns {_some(names)}, "
-            f"but has shape {tuple(given.shape)}."
+            f"{what} has shape {tuple(given.shape)}, but {what} must have shape ({size},) or "
+            f"(N, {size}), with the columns {_some(names)}."
         )
     return rows
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 __all__ = ["FORMAT_VERSION", "exists", "read", "write"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MARK = "ace_sbi_format"
 # How a zip archive (torch.save) and pickles of protocols 2 to 5 begin.
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

@@ -27,9 +27,14 @@ def train_ace(
     inference = ACE(prior, seed=0, show_progress_bars=False, **options)
     _, seconds = timed(lambda: inference.append_simulations(theta, x).train())
     posterior = inference.build_posterior()
+    keep(name, posterior)
+    return posterior, seconds
+
+
+def keep(name: str, posterior: ACEPosterior) -> None:
+    """Save a posterior, for other benchmarks to reuse."""
     MODELS.mkdir(exist_ok=True)
     posterior.save(MODELS / f"{name}.safetensors")
-    return posterior, seconds
 
 
 def ace(name: str, prior: Any, theta: Tensor, x: Tensor, **options: Any) -> ACEPosterior:

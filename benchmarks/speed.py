@@ -18,7 +18,7 @@ from .comparison.tasks import PAPER, task_named
 from .problems import BUDGET
 from .report import Report, median_times, run, timed
 
-SIMFORMER_STEPS, TIMED_STEPS = 500, 10
+DEFAULT_STEPS, TIMED_STEPS = 500, 10
 
 
 def on_cpu(name: str, report: Report) -> None:
@@ -99,10 +99,10 @@ def _seconds_to_pass(goal: Tensor, ace: Ace, stages: list, fresh: tuple[Tensor, 
 def _simformer_seconds(task: Any, x: Tensor) -> float:
     """Scale up a few of its equal steps. Nothing is rejected, so its weights do not matter."""
     method = Diffusion(task, "cpu")
-    method.train(*task.training(100), epochs=1)
+    method.train(*task.training(100), seconds=0)
     options = {"steps": TIMED_STEPS, "reject_outside_prior": False, "show_progress_bars": False}
     seconds = timed(partial(method.posterior.sample, (1000,), x, **options))[1]
-    return seconds * SIMFORMER_STEPS / TIMED_STEPS
+    return seconds * DEFAULT_STEPS / TIMED_STEPS
 
 
 if __name__ == "__main__":

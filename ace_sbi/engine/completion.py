@@ -17,7 +17,7 @@ from .passes import parts, predictive
 from .problems import Problems
 
 MOST_ROUNDS = 8  # Passes into which one level of a short series is split, in case it is not Markov.
-LONG = 256
+LONG = 256  # Rounds dwindle to one at this length, so that the passes stay about as many.
 FIELD_LINKS = 48  # Passes for a grid of several axes, where no few values screen off the rest.
 
 
@@ -89,7 +89,8 @@ def _links(network: Network, missing: Tensor, locations: Tensor | None) -> Tenso
         order = torch.from_numpy(np.lexsort(locations.movedim(-1, 0).flip(0).numpy()))
     number = _number(points, order)
     stride = (number & -number).clamp_min(1)  # Numbers 8, then 4 and 12, then 2, 6, 10, ...
-    rounds = torch.where(points.sum(1, keepdim=True) > LONG, 1, max(1, MOST_ROUNDS // channels))
+    rounds = LONG // points.sum(1, keepdim=True).clamp_min(1)
+    rounds = rounds.clamp_max(MOST_ROUNDS // channels).clamp_min(1)
     link = -stride * MOST_ROUNDS + number // (2 * stride) % rounds
     return (link[..., None] * channels + channel).view(missing.shape)
 

@@ -88,7 +88,7 @@ class Engine:
         return Problems(*data, known), values.shape
 
     def _encode(self, latents: Any, count: int) -> Tensor:
-        values = as_rows(latents, "The array of latents", self.names)
+        values = as_rows(latents, "`latents`", self.names)
         if values.shape[:-1] != (count,):
             raise ValueError(
                 f"The latents have shape {tuple(values.shape)}. Expected "

@@ -76,12 +76,16 @@ class ACEEstimator(ConditionalDensityEstimator):
         return other
 
     @torch.inference_mode()
-    def believe(self, observations: Observations) -> Belief:
-        """Condition on observations. The last one is remembered, as MCMC asks again and again."""
+    def believe(self, observations: Observations, simulated: bool = False) -> Belief:
+        """Condition on observations. The last one is remembered, as MCMC asks again and again.
+
+        Those that are known to be `simulated` need no warning, however extreme they are.
+        """
         origin, conditions, layout = self.origin, self.conditions, self.net.schema.layout
         observations = observations.repeated(1)  # The caller may change its own.
         x, locations = layout.arrange(*observations)
-        warn_if_unfamiliar(self.net.schema, x, locations, origin.most_points, origin.narrowed)
+        if not simulated:
+            warn_if_unfamiliar(self.net.schema, x, locations, origin.most_points, origin.narrowed)
         if (last := self._last) and all(map(_same, last[0], observations)):
             return last[1]
         most = origin.most_points

@@ -15,7 +15,7 @@ from .._arrays import as_array, as_shape, column_order
 from .._random import generator_for
 from . import storage
 from .data import Observations
-from .diagnostics import Check, Checker, Diagnosis, diagnose, held_out_cases
+from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
 from .inference_data import data_coordinates, export_draws
 from .priors import change_prior
@@ -132,16 +132,12 @@ class ACEPosterior(SbiPosterior):
             seed: Fixes the draws and the hidden entries.
         """
         estimator = (self if prior is None else self.with_prior(prior))._estimator
-        generator = generator_for(seed)
-        if theta is None and x is None:
-            truth, data = held_out_cases(estimator, generator)
-        elif theta is None or x is None:
+        if (theta is None) != (x is None):
             raise ValueError("Pass both theta and x of fresh simulations, or neither.")
-        else:
-            truth, data = self._parameters(theta), self._many(x, locations)
-            if len(truth) != len(data.x):
-                raise ValueError(f"theta has {len(truth)} rows, but x has {len(data.x)}.")
-        return diagnose(estimator, truth, data, missing, num_samples, generator)
+        cases = None if x is None else (self._parameters(theta), self._many(x, locations))
+        if cases and len(cases[0]) != len(cases[1].x):
+            raise ValueError(f"theta has {len(cases[0])} rows, but x has {len(cases[1].x)}.")
+        return diagnose(estimator, cases, missing, num_samples, generator_for(seed))
 
     def plot_prior_update(
         self,

@@ -30,7 +30,7 @@ class SbiPosterior(DirectPosterior):
             super().__init__(estimator, estimator.prior.distribution)
         self._estimator = estimator
         self._locations: Tensor | None = None
-        self._purpose = "It draws from the Amortized Conditioning Engine."
+        self._purpose = f"It draws {self.parameter_names} from the Amortized Conditioning Engine."
 
     @property
     def parameter_names(self) -> list[str]:

@@ -145,13 +145,15 @@ def _settings(examples: Batch, architecture: Architecture) -> Settings:
     (count, tokens, _), latents = examples.seen.shape, examples.latents.shape[1]
     attending = (architecture.summaries or tokens) + latents
     batch_size = 64 if latents > 16 else 128 if attending > 16 else 256
+    # Half batches save little time with very few tokens, and cost accuracy among points.
+    halves = batch_size > 128 and attending > 8 and examples.locations is None
     return Settings(
         batch_size=max(32, min(batch_size, TOKENS_IN_A_BATCH // tokens)),
         # With many parameters, the loss lies flat until each has found its part of the data.
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
         tolerance=Settings.tolerance * max(1, latents / 4),
-        small_steps=1500 if batch_size > 128 else 0,
+        small_steps=1500 if halves else 0,
         even_steps=800,
     )
 

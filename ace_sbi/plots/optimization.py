@@ -35,11 +35,11 @@ def plot_regret(
     least = min(map(np.nanmin, tables.values())) if optimum is None else optimum
     ax = ax or plt.subplots(figsize=(5, 3.4), layout="constrained")[1]
     lines = []
-    for values in tables.values():
+    for name, values in tables.items():
         regret = np.maximum(np.fmin.accumulate(values, 1) - least, floor)
         low, middle, high = np.quantile(regret, [0.25, 0.5, 0.75], axis=0)
         steps = np.arange(len(middle)) + 1 if evaluations is None else np.asarray(evaluations)
-        lines += ax.plot(steps, middle)
+        lines += ax.plot(steps, middle, label=label(str(name)))
         ax.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
     ax.set(xlabel="evaluations", ylabel="regret", yscale="log")
     ax.spines[["top", "right"]].set_visible(False)

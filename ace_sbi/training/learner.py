@@ -97,7 +97,7 @@ class Learner:
         # One batch that overflows must not cost the whole run, so its gradient counts as 0.
         self.skipped.add_(1).mul_(~norm.isfinite())
         limit = self.settings.clip_norm or torch.inf
-        self.gradient.mul_((limit / norm).clamp_max(1)).nan_to_num_(0, 0, 0)
+        self.gradient.mul_((limit / (norm + 1e-6)).clamp_max(1)).nan_to_num_(0, 0, 0)
         for optimizer, decay in zip(self.optimizers, (self.decay, 0), strict=True):
             optimizer.param_groups[0].update(lr=self.rate, weight_decay=decay)
             with precision(self.settings, self.network.device):

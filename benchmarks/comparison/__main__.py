@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import pandas as pd
 import torch
 
-from ..report import RESULTS, timed
-from . import store
+from ..methods import keep
+from ..report import RESULTS, Report, timed
+from . import store, tables
 from .methods import METHODS, Flow
 from .metrics import exact_scores, scores
 from .store import Run
@@ -43,7 +44,12 @@ def make(run: Run, device: str) -> None:
         theta, x = task.training(run.simulations)
         torch.manual_seed(run.seed)
         _, seconds = timed(lambda: method.train(theta, x))
-        figures = [("training seconds", 1, seconds), *scores(task, method)]
+        figures = list(scores(task, method))
+        if run.method == "Simformer":  # Its budget. `benchmarks.speed` times the others.
+            epochs = method.inference.summary["epochs_trained"][-1]
+            figures += [("training seconds", 1, seconds), ("epochs", 1, epochs)]
+        if run.task in PAPER and (run.method, run.seed) == ("ACE", 0):
+            keep(f"paper_{run.task}", method.posterior)
         if run.task == PICTURED_TASK and run.method in PICTURED_METHODS and run.seed == 0:
             _keep_draws(run.method, method)
     rows = store.replace(run, release, device if method else "cpu", figures)
@@ -66,3 +72,5 @@ if __name__ == "__main__":
     for run in planned_runs():
         if run.task in chosen.tasks and run.method in (chosen.methods or [run.method]):
             make(run, chosen.device)
+    if not chosen.methods and chosen.tasks == NAMES:
+        tables.targets(Report("targets"))

@@ -1,5 +1,6 @@
 """Each method as its users would run it, behind the few calls that the metrics need."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -13,14 +14,16 @@ from ace_sbi import ACE
 from ..methods import quietly
 from .tasks import Task
 
-SIMFORMER_EPOCHS = 300
+SIMFORMER_SECONDS = {"cpu": 300, "cuda": 240}
+SIMFORMER_STEPS = 100  # For accuracy. With sbi's 500, drawing on Turin takes longer than training.
 NRE_POINTS = 2**16
 
 
 class Flow:
     """sbi's NPE. Its densities are corrected for the mass that leaks out of the prior."""
 
-    package, cases, scores_fresh_pairs = "sbi", 100, True
+    package, scores_fresh_pairs = "sbi", True
+    cases, draws, completions = 100, 200, 100  # On the paper's sets.
 
     def __init__(self, task: Task, device: str, flow: str = "nsf", embed: bool = False) -> None:
         self.task, self.device, self.flow, self.embed = task, device, flow, embed
@@ -108,34 +111,49 @@ class Ratio(Flow):
         return torch.cat(ratios).view(len(x), -1)
 
 
+class _BudgetedSimformer(Simformer):
+    """Stops with its best weights when the time is up, unless sbi's own rule does so earlier."""
+
+    deadline = 0.0
+
+    def _converged(self, stop_after_epochs: int) -> bool:
+        return super()._converged(stop_after_epochs * (time.monotonic() < self.deadline))
+
+
 class Diffusion(Flow):
-    """sbi's Simformer, with its defaults and a limit on epochs. It is slow, so it has few cases."""
+    """sbi's Simformer, with its defaults and a limit on time. It is slow, so it has few cases."""
 
-    cases, scores_fresh_pairs = 20, False
+    cases, draws, completions, scores_fresh_pairs = 20, 50, 20, False
 
-    def train(self, theta: Tensor, x: Tensor, epochs: int = SIMFORMER_EPOCHS) -> None:
+    def train(self, theta: Tensor, x: Tensor, seconds: float | None = None) -> None:
         variables = torch.cat([theta, x], 1)
         self.size, indices = theta.shape[1], torch.arange(variables.shape[1])
         roles = indices[: self.size], indices[self.size :]
         with quietly():
-            self.inference = Simformer(
+            self.inference = _BudgetedSimformer(
                 *roles, self._prior(), device=self.device, show_progress_bars=False
             )
-            self.inference.append_simulations(variables[..., None]).train(max_num_epochs=epochs)
+            budget = SIMFORMER_SECONDS[self.device] if seconds is None else seconds
+            self.inference.deadline = time.monotonic() + budget
+            self.inference.append_simulations(variables[..., None]).train()
         self.posterior = self.inference.build_posterior()
 
     def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
-        leakage = {"num_rejection_samples": 100}
+        leakage = {"num_rejection_samples": 50}
         theta, x = theta[None].to(self.device), x.to(self.device)
         return self.posterior.log_prob_batched(theta, x, leakage_correction_params=leakage)[0].cpu()
+
+    def sample(self, count: int, x: Tensor) -> Tensor:
+        return self._draw(self.posterior, count, x)
 
     def complete(self, count: int, x: Tensor, seen: Tensor) -> Tensor:
         mask = torch.cat([torch.zeros(self.size, dtype=torch.bool), seen])
         conditional = self.inference.build_conditional(mask.to(self.device))
-        draws = conditional.sample_batched(
-            (count,), x[:, seen].to(self.device), show_progress_bars=False
-        )
-        return draws.cpu()[..., self.size :]
+        return self._draw(conditional, count, x[:, seen])[..., self.size :]
+
+    def _draw(self, conditional: Any, count: int, x: Tensor) -> Tensor:
+        options = {"steps": SIMFORMER_STEPS, "show_progress_bars": False}
+        return conditional.sample_batched((count,), x.to(self.device), **options).cpu()
 
 
 METHODS = {

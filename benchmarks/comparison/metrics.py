@@ -9,7 +9,6 @@ from torch import Tensor
 from .methods import Diffusion, Flow
 from .tasks import PAPER, Task
 
-DRAWS, COMPLETIONS = 200, 100
 C2ST_DRAWS, C2ST_OBSERVATIONS = 2000, 5
 
 Score = tuple[str, int, float]  # The metric, the number of cases, and the mean over them.
@@ -44,9 +43,9 @@ def squared_mmd(draws: Tensor, truth: Tensor) -> Tensor:
 def _paper_scores(published: dict[str, Tensor], method: Flow) -> Iterator[Score]:
     theta, x, whole = (published[key][: method.cases] for key in ("theta", "x", "completion_x"))
     yield from _means("log-probability", method.log_prob(theta, x))
-    yield from _means("RMSE", (method.sample(DRAWS, x) - theta).square().mean((0, 2)).sqrt())
+    yield from _means("RMSE", (method.sample(method.draws, x) - theta).square().mean((0, 2)).sqrt())
     seen = published["completion_observed"][0]  # All cases share it.
-    if (draws := method.complete(COMPLETIONS, whole, seen)) is not None:
+    if (draws := method.complete(method.completions, whole, seen)) is not None:
         distances = map(squared_mmd, draws.unbind(1), whole[:, ~seen])
         yield from _means("MMD²", torch.stack(list(distances)))
 

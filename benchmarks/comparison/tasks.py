@@ -1,6 +1,7 @@
 """The paper's three tasks, and six of the SBI benchmark (Lueckmann et al., 2021)."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -48,6 +49,8 @@ class Task:
 @cache
 def task_named(name: str) -> Task:
     """Return one of `NAMES`."""
+    if not os.environ.get("ACE_SBI_DATA"):
+        raise SystemExit("Set ACE_SBI_DATA to the folder of public data: see docs/benchmarks.md.")
     if name in PAPER:
         return _paper_task(name)
     published = public_data(f"{name}.npz")
@@ -66,7 +69,9 @@ def _paper_task(name: str) -> Task:
 
     def simulate(count: int, seed: int) -> Pairs:
         theta, x = pairs(simulator, count, seed)
-        return simulator.theta_to_paper(theta).float() if name == "turin" else theta, x
+        if name == "turin":
+            return simulator.theta_to_paper(theta).float(), simulator.x_to_paper(x)
+        return theta, x
 
     def exact(theta: Tensor, x: Tensor) -> Tensor:
         cases = zip(theta, x, strict=True)

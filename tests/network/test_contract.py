@@ -1,5 +1,7 @@
 """One contract over every shape of task: series, trials, points at locations, image patches."""
 
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -7,7 +9,9 @@ import torch
 from scipy import stats
 
 from ace_sbi import Architecture, Engine, Grid, Kind, Points, Settings, Task, fit, load
+from ace_sbi.training.learner import Learner
 from ace_sbi.training.loss import loss
+from ace_sbi.training.team import Team
 
 LATENTS = {"label": stats.randint(0, 3), "level": stats.uniform(-1, 2), "other": stats.norm()}
 GREY = Kind.lattice(0, 255)
@@ -107,3 +111,34 @@ def test_wrong_shape_is_named(fitted):
     _, engine, _, x, locations = fitted
     with pytest.raises(ValueError, match=r"x has shape .* was expected"):
         engine.condition(x[..., None, None], locations)
+
+
+def test_the_fixed_shapes_of_a_gpu_give_the_same_loss(fitted, monkeypatch):
+    task, engine, *_ = fitted
+    batch = task.batch(32, torch.Generator().manual_seed(0))
+    expected = loss(engine.network, batch, Settings())
+    monkeypatch.setattr("ace_sbi.network.shortcuts._may_look", lambda mask: False)
+    torch.testing.assert_close(
+        loss(engine.network, batch, Settings()), expected, rtol=1e-4, atol=1e-4
+    )
+
+
+def test_a_training_step_never_reads_a_value(fitted, monkeypatch):
+    """A CUDA graph cannot wait for one. Tensors on the meta device have none to read."""
+    task, engine, *_ = fitted
+    monkeypatch.setattr(torch, "autocast", lambda *arguments, **options: nullcontext())
+    batch = task.batch(8, torch.Generator().manual_seed(0))
+    learner = Learner(deepcopy(engine.network).requires_grad_(), Settings(), Team(False, "meta"))
+    learner.optimizers[1].step = lambda: None  # torch has no fused AdamW there.
+    learner.descend(batch, 0.01, 0.01, 0)
+    assert learner.total.is_meta
+
+
+def test_a_belief_keeps_its_own_copy_of_the_data(fitted):
+    _, engine, latents, x, locations = fitted
+    mine = x.double().clone()
+    belief = engine.condition(mine, locations)
+    mine.zero_()
+    assert belief.log_prob(latents[None]).equal(
+        engine.condition(x, locations).log_prob(latents[None])
+    )

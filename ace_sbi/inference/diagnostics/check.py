@@ -52,7 +52,8 @@ class Check:
         entries = list(map(_describe, self.labels[:8], scores))
         more = f", and {len(scores) - 8} more" * (len(scores) > 8)
         if entries:
-            return f"{text} Given the other entries, {', '.join(entries)}{more}."
+            given = "Given" if self.p_value <= LEVEL else "Even so, given"
+            return f"{text} {given} the other entries, {', '.join(entries)}{more}."
         return text + " No one entry stands out." * (self.p_value <= LEVEL)
 
 

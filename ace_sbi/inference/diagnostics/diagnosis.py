@@ -72,13 +72,16 @@ class Diagnosis:
 
 def diagnose(
     estimator: ACEEstimator,
-    theta: Tensor,
-    data: Observations,
+    cases: tuple[Tensor, Observations] | None,
     missing: Any,
     num_samples: int,
     generator: torch.Generator,
 ) -> Diagnosis:
-    """Rank true parameters among posterior draws, after hiding the `missing` share or entries."""
+    """Rank true parameters among posterior draws, after hiding the `missing` share or entries.
+
+    Without `cases`, the simulations that training held out serve.
+    """
+    theta, data = cases or _held_out_cases(estimator, generator)
     hidden = as_array(missing, "missing")
     if hidden.shape not in ((), data.x.shape[1:]) or not ((hidden >= 0) & (hidden <= 1)).all():
         raise ValueError(
@@ -86,7 +89,8 @@ def diagnose(
             f"{tuple(data.x.shape[1:])} that is true for the entries to hide."
         )
     x = data.x.masked_fill(uniform(generator, *data.x.shape) < hidden, torch.nan)
-    draws = estimator.draw(num_samples, data._replace(x=x), generator).values
+    belief = estimator.believe(data._replace(x=x), simulated=cases is None)
+    draws = belief.draw(num_samples, generator, estimator.dtype).values
     # Ties, as between draws of a discrete parameter, are broken at random.
     below, tied = (draws < theta.to(draws)).sum(0), (draws == theta.to(draws)).sum(0)
     ranks = (below + uniform(generator, *theta.shape) * (tied + 1)) / (num_samples + 1)
@@ -95,7 +99,7 @@ def diagnose(
     return Diagnosis(tuple(estimator.prior.names[i] for i in free), *columns)
 
 
-def held_out_cases(
+def _held_out_cases(
     estimator: ACEEstimator, generator: torch.Generator
 ) -> tuple[Tensor, Observations]:
     """Return the held-out simulations, thinned so that they follow the prior in force."""
