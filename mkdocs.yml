@@ -6,6 +6,8 @@ theme:
   name: readthedocs
   highlightjs: false
 
+extra_css: [style.css]
+
 nav:
   - Overview: index.md
   - Manual:

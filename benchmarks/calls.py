@@ -1,6 +1,7 @@
 """The time and peak memory of every public call, and what ten times the input does to them."""
 
 import ctypes
+import gc
 import math
 import re
 import statistics
@@ -23,6 +24,17 @@ from ace_sbi import ACE, ImageModel, Optimizer, load
 from .problems import box
 from .report import Report, run, timed
 
+USUAL = {
+    "inference": {
+        "observations": 100,
+        "draws": 1000,
+        "simulations": 10_000,
+        "length": 25,
+        "parameters": 3,
+    },
+    "optimization": {"observations": 60, "draws": 1000, "parameters": 1},
+    "images": {"observations": 10, "simulations": 2000, "length": 28 * 28},
+}
 MOST_GROWTH = 12
 LEAST_MEGABYTES = 20  # Smaller peaks are the allocator's noise, and count as this in a ratio.
 
@@ -132,10 +144,11 @@ def scaling(calls: Callable[[Sizes, dict], Calls], usual: Sizes, report: Report)
 
 def measure(call: Callable[[], Any]) -> tuple[float, float]:
     """Return a call's median seconds, and by how many megabytes it raises the memory (Linux)."""
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, (_, seconds) = _peak_megabytes(), timed(call)
-    megabytes, repeats = _peak_megabytes() - before, min(21, int(1.5 / seconds))
+    megabytes, repeats = _peak_megabytes() - before, min(15, int(1 / seconds))
     return statistics.median([timed(call)[1] for _ in range(repeats)] or [seconds]), megabytes
 
 
@@ -148,7 +161,9 @@ def imports(report: Report) -> None:
         "from ace_sbi import ACE",
     ):
         start = partial(subprocess.run, [sys.executable, "-c", statement], check=True)
-        report.add(f"{statement}; milliseconds", 1000 * min(timed(start)[1] for _ in range(2)))
+        report.add(
+            f"{statement}; usual; milliseconds", 1000 * min(timed(start)[1] for _ in range(2))
+        )
 
 
 def _peak_megabytes() -> float:
@@ -156,19 +171,10 @@ def _peak_megabytes() -> float:
 
 
 if __name__ == "__main__":
-    INFERENCE = {
-        "observations": 100,
-        "draws": 1000,
-        "simulations": 10_000,
-        "length": 25,
-        "parameters": 3,
+    listed = {
+        "inference": inference_calls,
+        "optimization": optimization_calls,
+        "images": image_calls,
     }
-    SEARCH = {"observations": 60, "draws": 1000, "parameters": 1}
-    IMAGES = {"observations": 10, "simulations": 2000, "length": 28 * 28}
-    parts = {
-        "inference": partial(scaling, inference_calls, INFERENCE),
-        "optimization": partial(scaling, optimization_calls, SEARCH),
-        "images": partial(scaling, image_calls, IMAGES),
-        "imports": imports,
-    }
-    run("calls", parts)
+    parts = {name: partial(scaling, calls, USUAL[name]) for name, calls in listed.items()}
+    run("calls", parts | {"imports": imports})

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from ..methods import keep
+from ..problems import SIMULATORS
 from ..report import RESULTS, Report, timed
 from . import store, tables
-from .methods import METHODS, Flow
+from .methods import METHODS
 from .metrics import exact_scores, scores
 from .store import Run
 from .tasks import NAMES, PAPER, task_named
 
-PICTURED_TASK, PICTURED_METHODS = "sir", ("ACE", "NSF", "Simformer")
+PICTURED_TASK, PICTURED_DRAWS, PICTURED_METHODS = "sir", 1000, ("ACE", "NSF", "Simformer")
 
 
 def planned_runs() -> Iterator[Run]:
@@ -40,6 +42,9 @@ def make(run: Run, device: str) -> None:
         return
     if method is None:
         figures = list(exact_scores(task))
+        if run.task == PICTURED_TASK:
+            exact = SIMULATORS[run.task].exact_posterior(task.published["x"][0])
+            _keep_draws("exact", exact.sample(PICTURED_DRAWS, seed=0))
     else:
         theta, x = task.training(run.simulations)
         torch.manual_seed(run.seed)
@@ -51,13 +56,12 @@ def make(run: Run, device: str) -> None:
         if run.task in PAPER and (run.method, run.seed) == ("ACE", 0):
             keep(f"paper_{run.task}", method.posterior)
         if run.task == PICTURED_TASK and run.method in PICTURED_METHODS and run.seed == 0:
-            _keep_draws(run.method, method)
+            _keep_draws(run.method, method.sample(PICTURED_DRAWS, task.published["x"][:1])[:, 0])
     rows = store.replace(run, release, device if method else "cpu", figures)
     print(*run, *(f"| {row.metric} {row.value:g}" for row in rows.itertuples()), flush=True)
 
 
-def _keep_draws(name: str, method: Flow) -> None:
-    draws = method.sample(1000, method.task.published["x"][:1])[:, 0]
+def _keep_draws(name: str, draws: Tensor) -> None:
     table = pd.DataFrame(draws.numpy(), columns=["beta", "gamma"])
     table.to_csv(RESULTS / f"draws_{name.lower()}.csv", index=False, float_format="%.5g")
 

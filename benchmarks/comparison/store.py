@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -31,13 +32,14 @@ def read() -> pd.DataFrame:
     return pd.read_csv(TABLE) if TABLE.exists() else pd.DataFrame(columns=[*Run._fields, "version"])
 
 
+@cache
 def version_of(package: str) -> str:
-    """Return a peer's release. ACE's adds a digest of its source, so that any edit outdates it."""
+    """Return a peer's release. ACE's is a digest of its source, so that any edit outdates it."""
     if package != "ace-sbi":
         return f"{package} {version(package)}"
     files = sorted(Path(ace_sbi.__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    return f"{package} {ace_sbi.__version__}+{digest[:7]}"
+    return f"{package} source {digest[:7]}"
 
 
 def holds(run: Run, release: str) -> bool:
