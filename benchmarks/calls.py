@@ -36,6 +36,7 @@ USUAL = {
     "images": {"observations": 10, "simulations": 2000, "length": 28 * 28},
 }
 MOST_GROWTH = 12
+LONGEST_REPEATED = 3  # Seconds.
 LEAST_MEGABYTES = 20  # Smaller peaks are the allocator's noise, and count as this in a ratio.
 
 Sizes = dict[str, int]
@@ -79,6 +80,7 @@ def inference_calls(sizes: Sizes, kept: dict[Any, Any]) -> Calls:
     yield "simulate", drawn, lambda: posterior.simulate(points)
     yield "log_likelihood", drawn, lambda: posterior.log_likelihood(next(fresh), points)
     yield "first check", model, lambda: posterior.given({}).check(next(fresh))
+    posterior.check(next(fresh))
     yield "later check", model, lambda: posterior.check(next(fresh))
     yield "diagnose", model, posterior.diagnose
     yield "to_inference_data", drawn, lambda: posterior.to_inference_data(next(fresh), count)
@@ -129,17 +131,22 @@ def scaling(calls: Callable[[Sizes, dict], Calls], usual: Sizes, report: Report)
     cases |= {name: usual | {name: 10 * size} for name, size in usual.items()}
     kept, first = {}, {}
     for case, sizes in cases.items():
-        for name, meets, call in calls(sizes, kept):
+        for (name, meets, call), (*_, usual_call) in zip(
+            calls(sizes, kept), calls(usual, kept), strict=True
+        ):
             if case in usual and case not in meets.split():
                 continue
             seconds, megabytes = measure(call)
             report.add(f"{name}; {case}; milliseconds", 1000 * seconds)
             report.add(f"{name}; {case}; megabytes", megabytes)
             costs = np.array([seconds, max(megabytes, LEAST_MEGABYTES)])
-            growth = max(costs / first.setdefault(name, costs))
-            if case in usual:
-                limit = None if case == "parameters" else MOST_GROWTH
-                report.add(f"{name}; {case}; growth", growth, at_most=limit)
+            growth = costs / first.setdefault(name, costs)
+            if case not in usual:
+                continue
+            if growth[0] > MOST_GROWTH / 2 and first[name][0] < LONGEST_REPEATED:
+                growth[0] = time_ratio(call, usual_call)
+            limit = None if case == "parameters" else MOST_GROWTH
+            report.add(f"{name}; {case}; growth", growth.max(), at_most=limit)
 
 
 def measure(call: Callable[[], Any]) -> tuple[float, float]:
@@ -150,6 +157,16 @@ def measure(call: Callable[[], Any]) -> tuple[float, float]:
     before, (_, seconds) = _peak_megabytes(), timed(call)
     megabytes, repeats = _peak_megabytes() - before, min(15, int(1 / seconds))
     return statistics.median([timed(call)[1] for _ in range(repeats)] or [seconds]), megabytes
+
+
+def time_ratio(large: Callable[[], Any], usual: Callable[[], Any]) -> float:
+    """Time each large call amid ten usual ones. Over minutes, a machine's pace drifts too much."""
+    ratios, spent = [], 0.0
+    while len(ratios) < 7 and spent < LONGEST_REPEATED:
+        seconds = [timed(call)[1] for call in [usual] * 5 + [large] + [usual] * 5]
+        spent += (middle := seconds.pop(5))
+        ratios.append(middle / statistics.mean(seconds))
+    return statistics.median(ratios)
 
 
 def imports(report: Report) -> None:
