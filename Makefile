@@ -27,8 +27,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The networks are so small that a process on each core gains more than threads do.
 pytest: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-install: $(INSTALLED)
 	$(BIN)/python tests/check_install.py

@@ -14,7 +14,7 @@ from ace_sbi import ACE
 from ..methods import quietly
 from .tasks import Task
 
-SIMFORMER_SECONDS = {"cpu": 900, "cuda": 240}
+SIMFORMER_SECONDS = {"cpu": 600, "cuda": 240}
 SIMFORMER_STEPS = 100  # For accuracy. With sbi's 500, drawing on Turin takes longer than training.
 NRE_POINTS = 2**16
 
