@@ -16,6 +16,7 @@ from .tasks import Task
 
 SIMFORMER_SECONDS = {"cpu": 600, "cuda": 240}
 SIMFORMER_STEPS = 100  # For accuracy. With sbi's 500, drawing on Turin takes longer than training.
+SIMFORMER_SHORT = 16  # Longer data are scored more roughly, or scoring takes hours.
 NRE_POINTS = 2**16
 
 
@@ -137,11 +138,17 @@ class Diffusion(Flow):
             self.inference.deadline = time.monotonic() + budget
             self.inference.append_simulations(variables[..., None]).train()
         self.posterior = self.inference.build_posterior()
+        self.rough = x.shape[1] > SIMFORMER_SHORT and self.device == "cpu"
+        if self.rough:
+            self.draws, self.completions = 20, 10
 
     def log_prob(self, theta: Tensor, x: Tensor) -> Tensor:
-        leakage = {"num_rejection_samples": 50}
+        leakage, solver = {"num_rejection_samples": self.draws}, {}
+        if self.rough:
+            leakage["max_num_draws"], solver = self.draws, {"atol": 1e-3, "rtol": 1e-3}
         theta, x = theta[None].to(self.device), x.to(self.device)
-        return self.posterior.log_prob_batched(theta, x, leakage_correction_params=leakage)[0].cpu()
+        options = {"leakage_correction_params": leakage, "ode_kwargs": solver}
+        return self.posterior.log_prob_batched(theta, x, **options)[0].cpu()
 
     def sample(self, count: int, x: Tensor) -> Tensor:
         return self._draw(self.posterior, count, x)
@@ -153,6 +160,7 @@ class Diffusion(Flow):
 
     def _draw(self, conditional: Any, count: int, x: Tensor) -> Tensor:
         options = {"steps": SIMFORMER_STEPS, "show_progress_bars": False}
+        options["max_sampling_batch_size"] = 10 if self.rough else None
         return conditional.sample_batched((count,), x.to(self.device), **options).cpu()
 
 
