@@ -97,4 +97,5 @@ class History:
     def _recent_gain(self) -> float:
         """Return how far the last third of the steps lowered the best validation loss."""
         earlier = sum(step <= 2 * self.step / 3 for step in self.steps)
-        return min(self.validation_loss[:earlier], default=float("inf")) - min(self.validation_loss)
+        before = self.validation_loss[:-2][:earlier]  # One validation alone may be a fluke.
+        return min(before, default=float("inf")) - min(self.validation_loss)

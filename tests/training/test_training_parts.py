@@ -46,3 +46,9 @@ def test_training_lasts_as_long_as_it_gains():
         length(lambda step, s=scale: math.exp(-step / s), settings) for scale in (50, 300)
     )
     assert quick < slow < settings.max_steps == length(lambda step: -step, settings)
+
+
+@pytest.mark.parametrize("unlucky", [200, 300, 400])
+def test_one_poor_validation_does_not_cut_training_short(unlucky):
+    settings = Settings(max_steps=5000)
+    assert length(lambda step: -step + 100 * (step == unlucky), settings) == 5000
