@@ -80,7 +80,7 @@ def inference_calls(sizes: Sizes, kept: dict[Any, Any]) -> Calls:
     yield "simulate", drawn, lambda: posterior.simulate(points)
     yield "log_likelihood", drawn, lambda: posterior.log_likelihood(next(fresh), points)
     yield "first check", model, lambda: posterior.given({}).check(next(fresh))
-    posterior.check(next(fresh))
+    posterior.check(next(fresh))  # The first check builds what later ones reuse.
     yield "later check", model, lambda: posterior.check(next(fresh))
     yield "diagnose", model, posterior.diagnose
     yield "to_inference_data", drawn, lambda: posterior.to_inference_data(next(fresh), count)
