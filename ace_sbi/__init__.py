@@ -8,9 +8,10 @@ from .engine import Belief, Engine
 from .images import ImageModel
 from .network import Architecture
 from .optimization import Optimizer, minimize
+from .priors import Histogram
 from .shards import run_simulations
 from .training import Masking, Settings, Task, fit
-from .variables import Grid, Histogram, Kind, Points
+from .variables import Grid, Kind, Points
 
 if TYPE_CHECKING:
     from .inference import ACE, ACEPosterior, to_inference_data

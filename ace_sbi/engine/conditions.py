@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_array
-from ..variables import BINS, Batch, Latent, Marginal, Schema, as_marginal
-from ..variables.overlap import judge_overlap
+from ..priors import Marginal, as_marginal, judge_overlap
+from ..variables import BINS, Batch, Latent, Schema
 
 RETRAIN = "train with a prior that covers it"
 

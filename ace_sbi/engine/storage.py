@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .._random import seeded
 from ..network import Architecture, Network
-from ..variables import Grid, Latent, Points, Scale, Schema, marginal_from_json
+from ..priors import marginal_from_json
+from ..variables import Grid, Latent, Points, Scale, Schema
 
 LAYOUTS = {"Grid": Grid, "Points": Points}
 

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..priors import Discrete
 from ..variables import Latent
-from ..variables.marginals import Discrete
 
 MOST_LABELS, MOST_CLASSES = 100, 1000
 

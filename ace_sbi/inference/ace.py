@@ -11,12 +11,12 @@ from torch import Tensor
 from .._arrays import as_array, column_names, float_type
 from .._warnings import warn
 from ..network import Network
+from ..priors import Prior
 from ..training import History, fit
 from .data import MOST_HELD_OUT, Simulations, Sources, check_kind_names
 from .estimator import ACEEstimator, Origin
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
-from .priors import Prior
 from .task import SimulationTask, declare, still_fits
 
 FEW_SIMULATIONS = 100  # For each parameter.

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from .._random import draw_seed, generator_for
 from ..engine import Belief, Conditions, Draws, Engine, Problems
 from ..network import Network
+from ..priors import Prior
+from .change import change_prior
 from .data import DataFormat, Observations
-from .priors import Prior, change_prior
 from .trials import pool_trials
 from .unfamiliar import warn_if_unfamiliar
 

@@ -14,11 +14,11 @@ from .. import _files
 from .._arrays import as_array, as_shape, column_order
 from .._random import generator_for
 from . import storage
+from .change import change_prior
 from .data import Observations
 from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
 from .inference_data import data_coordinates, export_draws
-from .priors import change_prior
 from .sbi_posterior import ONE_AT_A_TIME, SbiPosterior, Shape
 
 if TYPE_CHECKING:

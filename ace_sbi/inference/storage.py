@@ -8,9 +8,10 @@ from torch import Tensor
 
 from .. import engine
 from .._warnings import warn
+from ..priors import Prior
+from .change import change_prior
 from .data import DataFormat, Observations
 from .estimator import ACEEstimator, Origin
-from .priors import Prior, change_prior
 
 FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from .._random import generator_for, integers
 from ..network import Architecture
 from ..network.architecture import MOST_PATCHES, is_series
+from ..priors import Prior
 from ..training import Masking, Settings
 from ..variables import Batch, Grid, Latent, Points, Scale, Schema
 from .data import Simulations, read_kinds
-from .priors import Prior
 from .unfamiliar import FAR_LOCATION
 
 MOST_ROWS_FOR_SCALE = 200_000

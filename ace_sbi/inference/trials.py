@@ -14,7 +14,7 @@ from .._random import generator_for
 from .._warnings import warn
 from ..engine import Belief, Conditions, Problems
 from ..network import Network
-from .priors import Prior
+from ..priors import Prior
 
 SAFE_GROUPS, MOST_GROUPS = 10, 100
 

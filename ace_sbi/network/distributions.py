@@ -8,7 +8,7 @@ from torch.distributions import Distribution, constraints
 from torch.special import log_ndtr, ndtri
 
 from .._random import uniform
-from ..variables.marginals.base import normal_cdf
+from ..priors import normal_cdf
 from .shortcuts import any_true
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)

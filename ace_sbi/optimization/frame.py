@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..priors import Discrete, Normal
 from ..variables import Latent, Points, Scale, Schema
-from ..variables.marginals import Discrete, Normal
 from . import smoothers
 
 MOST_DIMENSIONS, MOST_POINTS = 10, 200

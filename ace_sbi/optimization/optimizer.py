@@ -17,7 +17,7 @@ from .. import _files
 from .._arrays import as_array, as_count
 from .._random import generator_for, seed_or_draw
 from ..engine import Engine, pack, unpack
-from ..variables import Histogram
+from ..priors import Histogram
 from .acquisition import ACQUISITIONS
 from .evaluations import Evaluations
 from .prior import PlacePrior

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..variables import Histogram, Marginal, as_marginal
-from ..variables.overlap import judge_overlap
+from ..priors import Histogram, Marginal, as_marginal, judge_overlap
 from .space import Space
 
 TRUST = 0.9  # The rest of the belief is uniform, so that the data can overrule a wrong prior.

@@ -9,7 +9,8 @@ from torch import Tensor
 from .._arrays import as_array
 from .._random import draw_seed, generator_for, seeded
 from ..network import Architecture
-from ..variables import Batch, Grid, Kind, Latent, Points, Scale, Schema, as_marginal
+from ..priors import as_marginal
+from ..variables import Batch, Grid, Kind, Latent, Points, Scale, Schema
 from .masking import Masking
 from .schedule import Settings
 

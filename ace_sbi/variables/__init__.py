@@ -4,7 +4,6 @@ from .batch import Batch
 from .kinds import Atom, Kind
 from .latent import BINS, Latent
 from .layout import Grid, Points
-from .marginals import Histogram, Marginal, as_marginal, marginal_from_json
 from .scale import Scale
 from .schema import Schema
 
@@ -13,13 +12,9 @@ __all__ = [
     "Atom",
     "Batch",
     "Grid",
-    "Histogram",
     "Kind",
     "Latent",
-    "Marginal",
     "Points",
     "Scale",
     "Schema",
-    "as_marginal",
-    "marginal_from_json",
 ]

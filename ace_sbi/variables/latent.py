@@ -6,8 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .marginals import Discrete, Marginal
-from .marginals.base import normal_log_prob
+from ..priors import Discrete, Marginal, normal_log_prob
 
 BINS = 100
 REACH = 4.0  # In z. One simulation in 30,000 lies further out on each side.

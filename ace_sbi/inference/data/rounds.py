@@ -8,7 +8,7 @@ from sbi.utils import RestrictedPrior
 from torch import Tensor
 
 from ..._warnings import warn
-from ..priors import Prior
+from ...priors import Prior
 from .simulations import Simulations
 
 KEPT_FROM_PRIOR = 0.1

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..._arrays import as_array
-from ...variables.marginals import Marginal, as_marginal
+from .._arrays import as_array
 from .adapter import PriorAdapter, suits_sbi
 from .checks import check_draws, check_support
+from .marginals import Marginal, as_marginal
 from .parts import Empirical, Part, Single, parts_of, unwrap
 from .storage import parts_from_json, parts_to_json, storable
 

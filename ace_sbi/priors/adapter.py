@@ -10,9 +10,9 @@ from sbi.utils.sbiutils import has_prior_restriction
 from torch import Tensor
 from torch.distributions import Distribution, Transform, biject_to, constraints
 
-from ..._arrays import as_array
-from ...variables.marginals import Marginal
-from ...variables.marginals.foreign import declared_bounds
+from .._arrays import as_array
+from .marginals import Marginal
+from .marginals.foreign import declared_bounds
 
 if TYPE_CHECKING:
     from .prior import Prior

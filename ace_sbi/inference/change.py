@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._random import generator_for
-from ...engine import Conditions
-from ...engine.conditions import RETRAIN
-from ...variables import as_marginal
-from ...variables.overlap import judge_overlap
-from .parts import unwrap
-from .prior import Prior
+from .._random import generator_for
+from ..engine import Conditions
+from ..engine.conditions import RETRAIN
+from ..priors import Prior, as_marginal, judge_overlap
+from ..priors.parts import unwrap
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from scipy import stats
 from torch import Tensor
 from torch import distributions as td
 
-from ..._arrays import as_array
-from ...variables.marginals import Marginal, marginal_from_json
-from ...variables.marginals.foreign import Foreign
+from .._arrays import as_array
+from .marginals import Marginal, marginal_from_json
+from .marginals.foreign import Foreign
 from .parts import Custom, Empirical, Gaussian, Part, Single
 
 # The classes from which standard joint priors are built, with the attributes that rebuild each.

@@ -14,9 +14,9 @@ from scipy import stats
 from torch import Tensor
 from torch.distributions import LowRankMultivariateNormal, MultivariateNormal
 
-from ..._arrays import as_array
-from ...variables.marginals import Discrete, Marginal, Normal, as_marginals, fitted_marginal
-from ...variables.marginals.foreign import Foreign, declared_bounds
+from .._arrays import as_array
+from .marginals import Discrete, Marginal, Normal, as_marginals, fitted_marginal
+from .marginals.foreign import Foreign, declared_bounds
 
 _SCIPY_GAUSSIAN = type(stats.multivariate_normal())
 

@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 from torch import distributions as td
 
-from ace_sbi.variables.marginals import (
+from ace_sbi.priors.marginals import (
     Histogram,
     as_marginal,
     as_marginals,

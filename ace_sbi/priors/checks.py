@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._warnings import warn
+from .._warnings import warn
 
 if TYPE_CHECKING:
     from .prior import Prior

@@ -15,8 +15,8 @@ from sbi.utils.user_input_checks import check_prior, process_prior
 from scipy import stats
 from torch import distributions as td
 
-from ace_sbi.inference.priors import Prior
-from ace_sbi.variables.marginals import Histogram
+from ace_sbi.priors import Prior
+from ace_sbi.priors.marginals import Histogram
 
 pytestmark = pytest.mark.filterwarnings("error:theta seems")
 
