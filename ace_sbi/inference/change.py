@@ -11,7 +11,6 @@ from .._random import generator_for
 from ..engine import Conditions
 from ..engine.conditions import RETRAIN
 from ..priors import Prior, as_marginal, judge_overlap
-from ..priors.parts import unwrap
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def _complete(trained: Prior, conditions: Conditions, prior: Any) -> Prior:
         )
     if isinstance(prior, Mapping):
         entries = conditions.by_position(prior).items()
-        return trained.with_marginals({i: as_marginal(unwrap(entry)) for i, entry in entries})
+        return trained.with_marginals({i: as_marginal(entry) for i, entry in entries})
     if prior is trained.distribution:
         return trained
     new = Prior.of(prior)

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
-from sbi.utils.sbiutils import has_prior_restriction
 from torch import Tensor
 from torch.distributions import Distribution, Transform, biject_to, constraints
 
 from .._arrays import as_array
 from .marginals import Marginal
 from .marginals.foreign import declared_bounds
+from .wrappers import is_restricted
 
 if TYPE_CHECKING:
     from .prior import Prior
@@ -30,7 +30,7 @@ def suits_sbi(source: Any, prior: "Prior") -> bool:
         return False
     bounds = torch.stack([prior.low, prior.high], dim=1)
     same_box = torch.equal(declared_bounds(source, prior.dimension), bounds)
-    return declares_support and same_box and (prior.fills_box or has_prior_restriction(source))
+    return declares_support and same_box and (prior.fills_box or is_restricted(source))
 
 
 class PriorAdapter(Distribution):

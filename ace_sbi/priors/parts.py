@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
-from sbi.utils.user_input_checks_utils import (
-    MultipleIndependent,
-    OneDimPriorWrapper,
-    PytorchReturnTypeWrapper,
-)
 from scipy import stats
 from torch import Tensor
 from torch.distributions import LowRankMultivariateNormal, MultivariateNormal
@@ -17,6 +12,7 @@ from torch.distributions import LowRankMultivariateNormal, MultivariateNormal
 from .._arrays import as_array
 from .marginals import Discrete, Marginal, Normal, as_marginals, fitted_marginal
 from .marginals.foreign import Foreign, declared_bounds
+from .wrappers import is_sbi, unwrap
 
 _SCIPY_GAUSSIAN = type(stats.multivariate_normal())
 
@@ -129,7 +125,7 @@ class Empirical(Part):
 def parts_of(prior: Any) -> list[Part]:
     """Split a distribution, or a list of them, into the smallest blocks known to be independent."""
     prior = unwrap(prior)
-    if isinstance(prior, MultipleIndependent):
+    if is_sbi(prior, "MultipleIndependent"):
         prior = prior.dists
     if isinstance(prior, list | tuple):
         return [part for member in prior for part in parts_of(member)]
@@ -145,12 +141,6 @@ def parts_of(prior: Any) -> list[Part]:
 
     marginals = as_marginals(prior)
     return [Custom.of(prior)] if marginals is None else [Single(m) for m in marginals]
-
-
-def unwrap(prior: Any) -> Any:
-    """Strip the wrappers with which sbi's `process_prior` changes only types and shapes."""
-    wrapped = isinstance(prior, PytorchReturnTypeWrapper | OneDimPriorWrapper)
-    return unwrap(prior.prior) if wrapped else prior
 
 
 def _split(gaussian: Gaussian) -> list[Part]:

@@ -13,7 +13,7 @@ from .._arrays import as_array
 from .adapter import PriorAdapter, suits_sbi
 from .checks import check_draws, check_support
 from .marginals import Marginal, as_marginal
-from .parts import Empirical, Part, Single, parts_of, unwrap
+from .parts import Empirical, Part, Single, parts_of
 from .storage import parts_from_json, parts_to_json, storable
 
 
@@ -148,7 +148,7 @@ class Prior:
 
 def _named(name: Any, distribution: Any) -> Single:
     try:
-        return Single(as_marginal(unwrap(distribution)))
+        return Single(as_marginal(distribution))
     except (TypeError, ValueError) as error:
         error.args = (f"In the prior of {name!r}: {error}",)
         raise

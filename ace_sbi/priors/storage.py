@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sbi.utils import BoxUniform
 from scipy import stats
 from torch import Tensor
 from torch import distributions as td
@@ -14,6 +13,7 @@ from .._arrays import as_array
 from .marginals import Marginal, marginal_from_json
 from .marginals.foreign import Foreign
 from .parts import Custom, Empirical, Gaussian, Part, Single
+from .wrappers import is_sbi
 
 # The classes from which standard joint priors are built, with the attributes that rebuild each.
 _RECIPES: dict[type, str] = {
@@ -152,7 +152,11 @@ def _recipe(value: Any) -> Any:
     if isinstance(value, Tensor):
         dtype = "float64" if value.dtype == torch.float64 else "float32"
         return {"tensor": value.tolist(), "dtype": dtype}
-    cls = td.Independent if type(value) is BoxUniform else type(value)
+    cls = (
+        td.Independent
+        if type(value).__name__ == "BoxUniform" and is_sbi(value, "BoxUniform")
+        else type(value)
+    )
     arguments = [_recipe(getattr(value, name)) for name in _RECIPES[cls].split()]
     return {"class": cls.__name__, "arguments": arguments}
 

@@ -10,6 +10,7 @@ from scipy import stats
 from torch import distributions as td
 
 from ..._arrays import as_array
+from ..wrappers import unwrap
 from .base import Marginal
 from .closed_form import LogNormal, Normal, ProbitNormal, Uniform
 from .discrete import MAX_CLASSES, TAIL, Discrete, too_many_classes
@@ -62,7 +63,7 @@ def as_marginal(distribution: Any) -> Marginal:
 
     Known families are exact. Any other object that can sample and score itself is tabulated.
     """
-    marginals = as_marginals(distribution)
+    marginals = as_marginals(unwrap(distribution))
     if marginals is None or len(marginals) != 1:
         raise ValueError(
             f"Expected a distribution of one parameter, but this {type(distribution).__name__} "
