@@ -2,11 +2,13 @@
 
 import random
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+
+AnyGenerator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 
 _GLOBAL_GENERATORS = threading.RLock()  # Threads share them, so they must take turns.
 
@@ -26,23 +28,43 @@ def draw_seed(generator: torch.Generator | None) -> int:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python, and then put them back."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with _GLOBAL_GENERATORS, torch.random.fork_rng(gpus, device_type="cuda"):
-        states = random.getstate(), np.random.get_state()  # noqa: NPY002
-        for generator in (
-            torch.default_generator,
-            *(torch.cuda.default_generators[i] for i in gpus),
-        ):
-            generator.manual_seed(seed)
+def seeded(seed: int, others: Sequence[AnyGenerator] = ()) -> Iterator[None]:
+    """Seed the global generators of torch, NumPy and Python, and then put them back.
+
+    Each of `others` gets a stream of its own, and is put back too.
+    """
+    with _GLOBAL_GENERATORS, ExitStack() as undo:
+        for number, other in enumerate(others):
+            _reseed(other, draw_seed(generator_for(seed, number)), undo)
+        if torch.cuda.is_initialized():
+            for generator in torch.cuda.default_generators:
+                _reseed(generator, seed, undo)
+        elif torch.backends.cuda.is_built():
+            # torch keeps this seed until CUDA starts, which may be within the block.
+            torch.cuda.manual_seed_all(seed)
+            undo.callback(torch.cuda.manual_seed_all, torch.initial_seed())
+        _reseed(torch.default_generator, seed, undo)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])  # noqa: NPY002
+        yield
+
+
+def _reseed(generator: AnyGenerator, seed: int, undo: ExitStack) -> None:
+    if isinstance(generator, torch.Generator):
+        undo.callback(generator.set_state, generator.get_state())
+        generator.manual_seed(seed)
+    elif isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        undo.callback(setattr, bits, "state", bits.state)
+        bits.state = type(bits)(seed).state
+    elif isinstance(generator, np.random.RandomState):
+        undo.callback(generator.set_state, generator.get_state(legacy=False))
+        generator.set_state(dict(type(generator._bit_generator)(seed).state))
+    elif not isinstance(generator, random.SystemRandom):
+        undo.callback(generator.setstate, generator.getstate())
+        generator.seed(seed)
 
 
 def generator_for(
