@@ -9,12 +9,16 @@ PYTHON312 ?= env PYENV_VERSION=3.12 python3.12
 # The release that the project is tested on. An environment that has torch keeps its own.
 TORCH ?= torch==2.13.0
 
+# Every dependency at the lower bound that setup.cfg gives it.
+VENV_OLDEST ?= .venv-oldest
+OLDEST = $(shell sed -n '/^install_requires/,/^$$/s/^ *\([a-z0-9]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg)
+
 BIN := $(VENV)/bin
 JUPYTER := $(BIN)/jupyter
 NOTEBOOKS ?= $(wildcard tutorials/*.ipynb benchmarks/*.ipynb)
 INSTALLED := $(VENV)/.ace-sbi-installed
 
-.PHONY: test lint pytest test-all test-install test-python312 test-notebooks docs notebooks demo benchmark
+.PHONY: test lint pytest test-all test-install test-python312 test-oldest test-notebooks docs notebooks demo benchmark
 .NOTPARALLEL:
 
 test: lint pytest
@@ -36,6 +40,9 @@ test-install: $(INSTALLED)
 
 test-python312:
 	$(MAKE) pytest VENV="$(VENV312)" PYTHON="$(PYTHON312)"
+
+test-oldest:
+	$(MAKE) pytest VENV="$(VENV_OLDEST)" TORCH="$(filter torch==%,$(OLDEST))" PINS="$(OLDEST)"
 
 # On tiny budgets, and without changing the stored outputs.
 test-notebooks: $(INSTALLED)
@@ -60,5 +67,5 @@ benchmark: $(INSTALLED)
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip show --quiet torch 2>/dev/null || $(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --editable ".[test]" $(PINS)
 	touch $@

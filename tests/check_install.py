@@ -48,13 +48,8 @@ def build_wheel(folder: Path) -> Path:
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         shipped = set(archive.namelist())
-    listing = subprocess.check_output(["git", "ls-files", "ace_sbi", "simulators"], cwd=ROOT)
-    tracked = {
-        f"ace_sbi/{name.removeprefix('ace_sbi/')}"
-        for name in listing.decode().splitlines()
-        if (ROOT / name).is_file()
-    }
-    if missing := tracked - shipped:
+    listing = subprocess.check_output(["git", "ls-files", "ace_sbi"], cwd=ROOT)
+    if missing := set(listing.decode().splitlines()) - shipped:
         sys.exit(f"The wheel lacks {sorted(missing)}. Add them to setup.cfg.")
     return wheel
 
