@@ -1,10 +1,11 @@
-"""The one way to save: safetensors with JSON metadata, written atomically, with no pickle."""
+"""Reads and atomically writes saved files: safetensors with JSON metadata, and no pickle."""
 
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,13 +49,26 @@ def write(
     metadata = {_MARK: str(FORMAT_VERSION), "kind": kind, "description": json.dumps(description)}
     content = safetensors.torch.save(copies, metadata | {"checksum": _checksum(metadata, copies)})
 
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    # A kill leaves the temporary file behind, so the next save to this path removes it.
+    prefix = f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+    for leftover in target.parent.glob(f"{prefix}*.tmp"):
+        with suppress(OSError):
+            leftover.unlink()
+    while not _replace(target, target.with_name(f"{prefix}{uuid.uuid4().hex}.tmp"), content):
+        pass
+
+
+def _replace(target: Path, temporary: Path, content: bytes) -> bool:
+    """Write a file in one step. This fails if another save took `temporary` for a leftover."""
     try:
         with temporary.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        with suppress(FileNotFoundError):
+            temporary.replace(target)
+            return True
+        return False
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -20,7 +20,7 @@ from torch.distributions.utils import lazy_property
 from tqdm import tqdm
 
 from ._bytecode import Access, accesses, instructions
-from ._random import AnyGenerator
+from ._random import GLOBAL_GENERATORS, AnyGenerator
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range}
 _STATEFUL = Iterator, io.IOBase, Queue, tqdm  # Only their type counts.
@@ -47,8 +47,9 @@ def fingerprint(function: Any) -> str:
 
 
 def generators_of(function: Any) -> list[AnyGenerator]:
-    """Return the random generators that a function can reach, always in the same order."""
-    return [leaf for leaf in _Walk().leaves(function) if isinstance(leaf, AnyGenerator)]
+    """Return the random generators that a function holds, in a fixed order, but no global one."""
+    found = (leaf for leaf in _Walk().leaves(function) if isinstance(leaf, AnyGenerator))
+    return [generator for generator in found if generator not in GLOBAL_GENERATORS]
 
 
 class _Walk:

@@ -1,4 +1,4 @@
-"""Random generators: randomness is passed in, and the global generator is left alone."""
+"""Makes seeded random generators, and seeds the global ones for a while."""
 
 import random
 import threading
@@ -10,7 +10,8 @@ import torch
 
 AnyGenerator = torch.Generator | np.random.Generator | np.random.RandomState | random.Random
 
-_GLOBAL_GENERATORS = threading.RLock()  # Threads share them, so they must take turns.
+GLOBAL_GENERATORS = torch.default_generator, np.random.mtrand._rand, random._inst
+_TURNS = threading.RLock()  # Threads share the generators, so they must take turns.
 
 
 def seed_or_draw(seed: int | None) -> int:
@@ -33,7 +34,7 @@ def seeded(seed: int, others: Sequence[AnyGenerator] = ()) -> Iterator[None]:
 
     Each of `others` gets a stream of its own, and is put back too.
     """
-    with _GLOBAL_GENERATORS, ExitStack() as undo:
+    with _TURNS, ExitStack() as undo:
         for number, other in enumerate(others):
             _reseed(other, draw_seed(generator_for(seed, number)), undo)
         if torch.cuda.is_initialized():

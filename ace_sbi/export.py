@@ -1,4 +1,4 @@
-"""Named arrays to ArviZ: `InferenceData` on 0.x, and `DataTree` on 1.x."""
+"""Exports named arrays to ArviZ: `InferenceData` on 0.x, and `DataTree` on 1.x."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -43,6 +43,13 @@ def to_arviz(
             "observation" labels the observations instead.
         discrete: The names of the parameters to store as integers, if their values are whole.
         attrs: Facts to record with the draws.
+
+    Returns:
+        An `InferenceData` on ArviZ 0.x, and an `xarray.DataTree` on 1.x.
+
+    Example:
+        >>> data = to_arviz(["mu", "sigma"], draws, observed=x, coords={"day": days})
+        >>> arviz.summary(data)
     """
     import arviz
 

@@ -2,25 +2,33 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from joblib import Parallel, delayed
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from . import _files
-from ._arrays import as_array, as_count, float_type
+from ._arrays import as_array, as_count, float_type, pad_rows
+from ._fingerprint import fingerprint, generators_of
 from ._random import draw_seed, generator_for, seed_or_draw, seeded
 from ._warnings import warn
+from ._workers import in_parallel
 
 KIND = "shard of simulations"
 
 
 class Simulated(NamedTuple):
-    """The data, with a row of NaN for each failed run, and each failed row's error."""
+    """What `run_simulations` returns.
+
+    Attributes:
+        x: The data (N, ...), with a row of NaN for each failed run.
+        failures: The error of each failed run, by its row.
+    """
 
     x: Tensor
     failures: dict[int, str]
@@ -34,18 +42,31 @@ def run_simulations(
     shard_size: int = 100,
     workers: int | None = None,
     seed: int | None = None,
+    allow_changed: bool = False,
     progress: bool = True,
 ) -> Simulated:
     """Simulate each row of `theta`. The result does not depend on the number of workers.
 
     Args:
-        simulator: Takes a tensor (n, D) and returns n rows. It gets `seed=` if it has such an
-            argument, and else torch's, NumPy's and Python's global generators are seeded.
+        simulator: Takes a tensor (n, D) and returns n rows, which are padded with NaN if their
+            lengths differ. It gets `seed=` if it has such an argument. Otherwise the global
+            generators are seeded for each shard, as are any that the simulator itself holds.
         theta: The parameters (N, D). Labelled columns are put in the order of the simulator's
             `parameter_names`, if it has any.
         folder: Where to keep each finished shard. The same call then runs only the missing ones.
         shard_size: The rows in one call of the simulator.
         workers: joblib's `n_jobs`. By default `joblib.parallel_config` decides, and else it is 1.
+        seed: Fixes the simulations. By default it is the folder's, or `torch.manual_seed` governs.
+        allow_changed: Keep the folder's shards although the simulator has changed since.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The pair `(x, failures)`: the data (N, ...), and the error of each row that is NaN.
+
+    Example:
+        >>> simulator = SIR()
+        >>> theta = simulator.prior.sample((1000,))
+        >>> x, failures = run_simulations(simulator, theta, "shards", workers=2, seed=0)
     """
     rows = as_array(theta, "theta", getattr(simulator, "parameter_names", None)).to(
         float_type(theta)
@@ -55,28 +76,28 @@ def run_simulations(
             f"theta has shape {tuple(rows.shape)}. Expected (N, D), with N at least 1."
         )
     shards = rows.split(as_count(shard_size, "shard_size"))
-    done, seed = _read(folder, shards, seed)
-    missing = (
-        delayed(_run)(simulator, shard.clone(), seed, i)
-        for i, shard in enumerate(shards)
-        if i not in done
-    )
-    results = Parallel(workers, return_as="generator_unordered")(missing)
+    code = None if folder is None else fingerprint(simulator)
+    done, seed = _read(folder, shards, seed, None if allow_changed else code)
+    missing = [(i, shard.clone()) for i, shard in enumerate(shards) if i not in done]
+    results = in_parallel(partial(_run, simulator, seed), missing, workers)
     for i, (x, failures) in tqdm(
         results, "Simulating", len(shards), initial=len(done), unit="shard", disable=not progress
     ):
         done[i] = Simulated(x, failures)
         # If nothing ran, the cause may be a bug or the machine, so the next call tries again.
         if folder is not None and len(failures) < len(x):
-            facts = {"number": i, "seed": seed, "failures": list(failures.items())}
-            _files.write(
-                Path(folder, f"shard-{i:06}.safetensors"), KIND, facts, {"theta": shards[i], "x": x}
-            )
+            facts = {"number": i, "seed": seed, "failures": [*failures.items()], "simulator": code}
+            data = {"complex_x": torch.view_as_real(x)} if x.is_complex() else {"x": x}
+            path = Path(folder, f"shard-{i:06}.safetensors")
+            _files.write(path, KIND, facts, {"theta": shards[i], **data})
     return _joined([done[i] for i in range(len(shards))], shard_size)
 
 
 def _read(
-    folder: str | PathLike[str] | None, shards: tuple[Tensor, ...], seed: int | None
+    folder: str | PathLike[str] | None,
+    shards: tuple[Tensor, ...],
+    seed: int | None,
+    code: str | None,
 ) -> tuple[dict[int, Simulated], int]:
     """Return the shards that an earlier call finished, and the seed to go on with."""
     done = {}
@@ -93,21 +114,32 @@ def _read(
                 raise ValueError(
                     f"{path} is from another theta, shard_size or seed. Use another folder."
                 )
-            done[i] = Simulated(tensors["x"], dict(facts["failures"]))
+            if code not in (None, facts.get("simulator", code)):
+                raise ValueError(
+                    f"The simulator, or a value or helper that it reads, has changed since {path} "
+                    "was written. Use another folder, or pass `allow_changed=True` to keep the old "
+                    "simulations and go on all the same."
+                )
+            x = tensors["x"] if "x" in tensors else torch.view_as_complex(tensors["complex_x"])
+            done[i] = Simulated(x, dict(facts["failures"]))
     return done, seed_or_draw(seed)
 
 
 def _run(
-    simulator: Callable[..., Any], theta: Tensor, seed: int, number: int
+    simulator: Callable[..., Any], seed: int, number: int, theta: Tensor
 ) -> tuple[int, Simulated]:
     """Run a shard. If it raises, run its rows one by one, so that only the guilty ones fail."""
+    # Each worker has a copy of the simulator's own generators, and would repeat the others' noise.
+    generators, takes_seed = generators_of(simulator), False
+    with suppress(ValueError):  # A compiled function has no signature.
+        takes_seed = "seed" in inspect.signature(simulator).parameters
 
     def attempt(rows: Tensor, *stream: int) -> Simulated:
+        own = draw_seed(generator_for(seed, number, *stream)) % 2**32
         try:
-            x = _call(
-                simulator, rows.clone(), draw_seed(generator_for(seed, number, *stream)) % 2**32
-            )
-            values = as_array(x, "x").to(float_type(x))
+            with seeded(own, generators) if generators or not takes_seed else nullcontext():
+                x = simulator(rows.clone(), **({"seed": own} if takes_seed else {}))
+            values = _as_simulated(x)
             if values.shape[:1] != rows.shape[:1]:
                 raise ValueError(f"{len(rows)} rows of theta gave the shape {tuple(values.shape)}.")
             return Simulated(values, {})
@@ -119,11 +151,11 @@ def _run(
     return number, _stacked([attempt(row, i) for i, row in enumerate(theta.split(1))], 1)
 
 
-def _call(simulator: Callable[..., Any], theta: Tensor, seed: int) -> Any:
-    if "seed" in inspect.signature(simulator).parameters:
-        return simulator(theta, seed=seed)
-    with seeded(seed):
-        return simulator(theta)
+def _as_simulated(x: Any) -> Tensor:
+    """Return a copy of a simulator's output in its own type, unless that would lose digits."""
+    values, dtype = as_array(x, "x", ragged=True, allow_complex=True), float_type(x)
+    narrow = values.to(dtype.to_complex() if values.is_complex() else dtype, copy=True)
+    return narrow if ((narrow == values) | values.isnan()).all() else values.clone()
 
 
 def _stacked(parts: list[Simulated], size: int) -> Simulated:
@@ -136,9 +168,14 @@ def _stacked(parts: list[Simulated], size: int) -> Simulated:
         x if len(failed) < len(x) else model.new_full((len(x), *model.shape[1:]), torch.nan)
         for x, failed in parts
     ]
-    if len(shapes := {tuple(block.shape[1:]) for block in blocks}) > 1:
-        raise ValueError(f"The simulations have the shapes {sorted(shapes)}. Pad them with NaN.")
-    return Simulated(torch.cat(blocks), failures)
+    shapes = {tuple(block.shape[1:]) for block in blocks}
+    if len(shapes) == 1:
+        return Simulated(torch.cat(blocks), failures)
+    if len({(len(shape), shape[1:]) for shape in shapes}) > 1:
+        raise ValueError(
+            f"The simulations have the shapes {sorted(shapes)}. Only their first axis may differ."
+        )
+    return Simulated(pad_rows([row for block in blocks for row in block]), failures)
 
 
 def _joined(parts: list[Simulated], size: int) -> Simulated:

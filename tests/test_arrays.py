@@ -1,18 +1,21 @@
+import io
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 
-from ace_sbi._arrays import as_array, column_names, float_type
+from ace_sbi._arrays import as_array, column_names, float_type, is_masked
+from ace_sbi._tables import pair_rows
 
 ROWS = np.array([[1.0, 2.0], [3.0, 4.0]])
 NAN = float("nan")
 
 
 def same(result, expected):
-    expected = torch.tensor(expected, dtype=torch.float64)
+    expected = torch.from_numpy(np.array(expected, float))
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
@@ -86,7 +89,7 @@ def test_labels_are_matched_by_name():
         (pd.DataFrame({"a": [1], "b": ["high"]}), r"x_o\['b'\]\[0\] is the text 'high'"),
         ([[1, 2], [3]], r"x_o\[1\] has shape \(1,\).*Pad"),
         (torch.tensor([1j]), "imaginary"),
-        ([1, 1j], r"x_o\[1\] holds complex"),
+        ([1, 1j], "x_o holds complex"),
         (pd.Series(pd.date_range("2020", periods=2)), "days since"),
         (object(), "not a real number"),
     ],
@@ -109,3 +112,70 @@ def test_float_type():
         assert float_type(value) == torch.float64
     for value in ROWS.astype("f4"), torch.ones(2).half(), pd.DataFrame([[1]]), [0.3, None]:
         assert float_type(value) == torch.float32
+
+
+def through_csv(table):
+    return pd.read_csv(io.StringIO(table.to_csv()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_order_of_rows_or_columns_changes_the_values(seed):
+    rng, names = np.random.default_rng(seed), ["a", "b", "c"]
+    index = [range(9), rng.permutation(50)[:9], list("qwertyuio")][seed % 3]
+    table = pd.DataFrame(rng.integers(99, size=(9, 3)) / 4, index, names)
+    mixed = table.iloc[rng.permutation(9), rng.permutation(3)]
+    for other in mixed, dict(mixed.items()), xr.DataArray(mixed):
+        same(as_array(pair_rows(other, "x", table, "theta"), "x", names), table.to_numpy())
+    saved = pair_rows(through_csv(through_csv(mixed)), "x", through_csv(table), "theta")
+    same(as_array(saved, "x", names), table.to_numpy())
+    for other in mixed.to_records(index=False), mixed.to_dict("records"), through_csv(mixed):
+        assert column_names(other) == tuple(mixed.columns)
+        same(as_array(other, "x", names), mixed[names].to_numpy())
+    same(as_array({"a": table.a, "b": mixed.b, "c": table.c}, "x"), table.to_numpy())
+    same(as_array([table, mixed.loc[table.index]], "x")[1], table.to_numpy())
+
+
+def test_rows_that_cannot_be_paired_by_label():
+    table = pd.DataFrame({"a": [1.0, 2, 3]})
+    later = table.set_axis([2, 3, 4])
+    assert pair_rows(table, "x", later, "theta") is table
+    for x, theta, message in [
+        (later, table.set_axis([1, 2, 3]), "only some"),
+        (table.set_axis([0, 1, 0]), table.set_axis([0, 0, 1]), "repeat"),
+        (through_csv(table[::-1]), table, "Unnamed: 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            pair_rows(x, "x", theta, "theta")
+    with pytest.warns(UserWarning, match="by label"):
+        same(as_array(pair_rows(table, "x", table[::-1], "theta"), "x"), [[3], [2], [1]])
+
+
+def test_columns_without_a_name():
+    saved = through_csv(pd.DataFrame(ROWS))
+    assert column_names(saved) is None
+    same(as_array(saved.assign(**{"Unnamed: 3": NAN}), "x", ("a", "b")), ROWS)
+    same(as_array(saved.iloc[1], "x"), ROWS[1])
+    same(as_array(saved, "x", ("Unnamed: 0", "0", "1"))[:, 0], [0, 1])
+    with pytest.raises(ValueError, match="'Unnamed: 0', which had no name"):
+        as_array(through_csv(pd.DataFrame(ROWS, [0.5, 1.5])), "x")
+
+
+def test_ragged_and_complex_values():
+    padded = [ROWS, [[1, 2], [NAN, NAN]], [[NAN, NAN]] * 2]
+    same(as_array([ROWS, ROWS[:1], []], "x", ragged=True), np.array(padded))
+    with pytest.raises(ValueError, match="Pad"):
+        as_array([ROWS, ROWS[:, :1]], "x", ragged=True)
+    for value in (
+        [1, 2j],
+        np.array([1, 2j], "c8"),
+        pd.Series([1, 2j]),
+        torch.tensor([1, -2j]).conj(),
+    ):
+        assert as_array(value, "x", allow_complex=True).tolist() == [1, 2j]
+
+
+def test_masked_entries_are_told_from_other_nan():
+    row = np.ma.array([1, NAN, 3], mask=[False, False, True])
+    values = as_array([row, [1, NAN, np.ma.masked]], "x")
+    for copy in values, values.float(), as_array(values.tolist(), "x"):
+        assert is_masked(copy).tolist() == [[False, False, True]] * 2

@@ -1,6 +1,8 @@
 import math
 import os
 import pickle
+import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -100,3 +102,25 @@ def test_a_newer_format(path, monkeypatch):
         write(path, "posterior", {}, {})
     with pytest.raises(ValueError, match=r"newer format.*Upgrade"):
         read(path)
+
+
+def test_the_next_save_removes_what_a_kill_left(path, monkeypatch):
+    with monkeypatch.context() as patch:  # A killed process cleans nothing up.
+        patch.setattr(os, "fsync", lambda _: sys.exit())
+        patch.setattr(Path, "unlink", lambda *_, **__: None)
+        with pytest.raises(SystemExit):
+            write(path, "killed", {}, {})
+    assert len(list(path.parent.iterdir())) == 2
+    write(path, "next", {}, {})
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_two_saves_at_once_both_succeed(path, monkeypatch):
+    def interrupt(_):
+        monkeypatch.undo()
+        write(path, "second", {}, {})
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    write(path, "first", {}, {})
+    assert read(path)[0] == "first"
+    assert list(path.parent.iterdir()) == [path]

@@ -1,4 +1,4 @@
-"""A user's labels, as discrete latents."""
+"""Reads a user's labels of images, and declares them as discrete latents."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._tables import are_positions, as_table
 from ..priors import Discrete
 from ..variables import Latent
 
@@ -24,6 +25,7 @@ class Labels:
     @classmethod
     def found_in(cls, labels: Any) -> "Labels":
         """Read the names and classes off training labels, in which NaN or None is missing."""
+        labels = as_table(labels, "labels")
         table = _table(labels)
         if not _is_named(labels):
             count = table.shape[1]
@@ -49,6 +51,7 @@ class Labels:
 
         If N is given as `count`, one row may be shared among all images.
         """
+        labels = as_table(labels, "labels", list(self.classes))
         if isinstance(labels, pd.Series) and list(self.classes) != ["label"]:
             if pd.api.types.is_string_dtype(labels.index) and all(
                 _alike(key, list(self.classes)) for key in labels.index
@@ -83,7 +86,7 @@ class Labels:
 
 def _is_named(labels: Any) -> bool:
     if isinstance(labels, pd.DataFrame):
-        return not labels.columns.equals(pd.RangeIndex(labels.shape[1]))
+        return not are_positions(list(labels.columns))
     return isinstance(labels, Mapping)
 
 

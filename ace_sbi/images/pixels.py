@@ -1,4 +1,4 @@
-"""A user's images and masks, as grey levels and flags."""
+"""Reads a user's images and masks into levels of 0..255 and flags."""
 
 from dataclasses import dataclass
 from typing import Any

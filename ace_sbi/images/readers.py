@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
+from .._warnings import warn
 from .pixels import LARGEST_SIDE
 
 MNIST_SPLITS = {"train": "train", "test": "t10k"}
@@ -18,7 +19,14 @@ CELEBA_SPLITS = {"train": 0, "validation": 1, "test": 2, "all": None}
 
 
 def read_idx(path: str | PathLike[str]) -> np.ndarray:
-    """Return the array of bytes in an IDX file, which is gzipped if its name ends in .gz."""
+    """Read one file in the IDX format, in which MNIST comes.
+
+    Args:
+        path: The file, which is gzipped if its name ends in .gz.
+
+    Returns:
+        Its array in uint8, of the shape that the file declares.
+    """
     source = Path(path).expanduser()
     content = source.read_bytes()
     try:
@@ -40,7 +48,18 @@ def read_idx(path: str | PathLike[str]) -> np.ndarray:
 
 
 def read_mnist(folder: str | PathLike[str], split: str = "train") -> tuple[np.ndarray, np.ndarray]:
-    """Return the images (N, 28, 28) and labels (N,) of the "train" or "test" set in a folder."""
+    """Read MNIST, or a data set in its layout, such as Fashion-MNIST.
+
+    Args:
+        folder: Holds the four IDX files, gzipped or not, up to two levels below it.
+        split: "train" or "test".
+
+    Returns:
+        The images (N, 28, 28) and the labels (N,), both in uint8.
+
+    Example:
+        >>> model = ImageModel.fit(*read_mnist("~/data/mnist"))
+    """
     prefix = MNIST_SPLITS[_one_of(split, MNIST_SPLITS)]
     images, labels = (
         read_idx(_find(folder, f"{prefix}-{part}*ubyte*")) for part in ("images", "labels")
@@ -56,13 +75,21 @@ def read_mnist(folder: str | PathLike[str], split: str = "train") -> tuple[np.nd
 def read_celeba(
     folder: str | PathLike[str], split: str = "train", *, size: int = 32, limit: int | None = None
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return faces (N, size, size, 3), and their attributes as 0 or 1 by file name.
+    """Read the faces of CelebA, and their attributes.
 
     Args:
         folder: The official download or the Kaggle one, unpacked.
         split: "train", "validation", "test" or "all".
         size: The side to which the central square of each picture is reduced.
         limit: Read only this many faces.
+
+    Returns:
+        The faces (N, size, size, 3) in uint8, and a DataFrame of their attributes as 0 or 1,
+        indexed by file name.
+
+    Example:
+        >>> faces, attributes = read_celeba("~/data/celeba", limit=20_000)
+        >>> model = ImageModel.fit(faces, attributes[["Bald", "Eyeglasses"]])
     """
     number = CELEBA_SPLITS[_one_of(split, CELEBA_SPLITS)]
     if not 1 <= size <= LARGEST_SIDE:
@@ -71,7 +98,8 @@ def read_celeba(
     attributes = _read_table(path, (-1, 0, 1), header=1)
     if number is not None:
         other = _find(folder, "list_eval_partition.[tc][xs][tv]")
-        partition = _read_table(other, (0, 1, 2), header=None).iloc[:, 0]
+        splits = _read_table(other, (0, 1, 2), header=None)
+        partition = splits.get("partition", splits.iloc[:, 0])
         if len(lone := partition.index.symmetric_difference(attributes.index)):
             raise ValueError(
                 f"Only one of {path} and {other} lists {lone[0]}. Download them again."
@@ -104,20 +132,7 @@ def _read_table(path: Path, allowed: tuple[int, ...], header: int | None) -> pd.
         table = pd.read_csv(path, encoding="utf-8-sig", skipinitialspace=True, **options)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path} is damaged, or is not UTF-8 text ({error}).") from error
-    table = (
-        table.dropna(how="all")
-        .dropna(axis=1, how="all")
-        .rename(columns=lambda name: str(name).strip())
-    )
-    # The official header has no name for the files, so pandas has made them the index.
-    texts = table.select_dtypes(exclude="number").columns
-    if len(texts) and pd.api.types.is_numeric_dtype(table.index):
-        table = table.set_index(texts[0])
-    table.index = pd.Index([str(name).strip() for name in table.index], name="image_id")
-    wrong = ~table.apply(pd.to_numeric, errors="coerce").isin(allowed).all(axis=1)
-    if table.empty or (wrong := wrong | table.index.duplicated()).any():
-        where = "It is empty." if table.empty else f"Look at the row of {wrong.idxmax()}."
-        raise ValueError(f"{path} is damaged: each file needs one row of {allowed}. {where}")
+    table = _numbers_by_file(table.dropna(how="all"), allowed, path)
     if (
         path.suffix == ".txt"
         and header
@@ -125,6 +140,51 @@ def _read_table(path: Path, allowed: tuple[int, ...], header: int | None) -> pd.
     ):
         raise ValueError(f"{path} is damaged: it announces {count} rows, but holds {len(table)}.")
     return table
+
+
+def _numbers_by_file(table: pd.DataFrame, allowed: tuple[int, ...], path: Path) -> pd.DataFrame:
+    """Index a table by its column of file names, and keep the columns that hold `allowed` codes."""
+    # The official header has no name for the files, so pandas has made them the index.
+    table = table if pd.api.types.is_numeric_dtype(table.index) else table.reset_index()
+    table = table.rename(columns=lambda name: str(name).strip())
+    texts = {
+        name: cells.map(str).str.strip()
+        for name, cells in table.select_dtypes(exclude="number").items()
+    }
+    pictures = {name: cells.str.fullmatch(r"(?i).+\.(jpe?g|png)") for name, cells in texts.items()}
+    files = max(pictures, key=lambda name: pictures[name].sum(), default=None)
+    if files is None or not pictures[files].any():
+        raise ValueError(
+            f"{path} is damaged, or has lines above its header: no column holds the names of "
+            "pictures, such as 000001.jpg."
+        )
+    index = pd.Index(texts[files], name="image_id")
+    if not pictures[files].all() or index.has_duplicates:
+        name = index[~pictures[files].to_numpy(bool) | index.duplicated()][0]
+        raise ValueError(
+            f"{path} has a row for {name!r}, which is no picture, or comes twice. Keep only the "
+            "header, and one row for each picture."
+        )
+    columns = {}
+    for name, cells in table.drop(columns=files).set_axis(index).items():
+        numbers = pd.to_numeric(cells, errors="coerce")
+        valid = numbers.isin(allowed)
+        if name.startswith("Unnamed: "):  # Row numbers, or a separator at the end of each line.
+            continue
+        if valid.all():
+            columns[name] = numbers
+        elif cells.isna().all():
+            raise ValueError(f"The column {name!r} of {path} is empty. Fill it in, or remove it.")
+        elif valid.mean() > 0.5 or (valid.any() and cells.nunique() <= len(allowed)):
+            raise ValueError(
+                f"{path} is damaged: the column {name!r} has {str(cells[~valid].iloc[0])!r} for "
+                f"{valid.idxmin()}, where one of {allowed} is needed."
+            )
+        else:
+            warn(f"The column {name!r} of {path} is left out, since it does not hold {allowed}.")
+    if not columns:
+        raise ValueError(f"{path} is damaged: no column holds only {allowed}.")
+    return pd.DataFrame(columns)
 
 
 def _find(folder: str | PathLike[str], pattern: str) -> Path:

@@ -1,4 +1,4 @@
-"""Is a posterior honest, and does it learn anything?"""
+"""Plots a posterior's calibration, and its recovery of true parameters."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from .._tables import pair_rows
 from ._common import BLUE, GREY, label, table
 
 _LEVELS = np.linspace(0, 1, 101)
@@ -27,9 +28,15 @@ def plot_calibration(
         ranks: The share of posterior draws below the true value, for N simulations, (N, D).
         truth: The true values, (N, D).
         estimate, spread: The posterior means and standard deviations, (N, D).
+
+    Returns:
+        A figure of D × 3 axes.
     """
     given = {"ranks": ranks, "truth": truth, "estimate": estimate, "spread": spread}
-    ranks, truth, estimate, spread = (table(values, names, what) for what, values in given.items())
+    ranks, truth, estimate, spread = (
+        table(pair_rows(values, what, truth, "truth"), names, what)
+        for what, values in given.items()
+    )
     band = _band(len(ranks))
     size = 10.5, 0.5 + 2.5 * len(names)
     figure, axes = plt.subplots(len(names), 3, figsize=size, squeeze=False, layout="constrained")

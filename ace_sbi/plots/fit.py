@@ -1,4 +1,4 @@
-"""A fit to one observed series."""
+"""Plots the posterior and the predictions for one observed series."""
 
 import math
 import textwrap
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from .._arrays import as_array
+from .._tables import pair_rows
 from ._common import BLUE, ORANGE, bin_edges, histogram, label, table
 
 _MAX_COLUMNS = 5
@@ -39,7 +40,15 @@ def plot_fit(
         reference_draws: Draws from another method, such as MCMC, named by `reference_label`.
         xlabel, ylabel: The labels of the series' axes.
         note: Text to print beside the series.
+
+    Returns:
+        A figure with D histograms above the series.
+
+    Example:
+        >>> draws = posterior.sample((1000,), x=x)
+        >>> plot_fit(posterior.parameter_names, draws, days, x, simulator(draws))
     """
+    observed = pair_rows(observed, "observed", times, "times")
     times, observed = np.asarray(times), as_array(observed, "observed").numpy()
     predictive = as_array(predictive, "predictive").numpy()
     if not (times.ndim == 1 and times.shape == observed.shape == predictive.shape[1:]):

@@ -1,4 +1,4 @@
-"""Images beside their completions."""
+"""Plots images beside their completions."""
 
 from collections.abc import Mapping
 
@@ -20,6 +20,9 @@ def plot_images(
     Args:
         columns: Images (N, H, W) or (N, H, W, 3) in 0..255, with NaN for hidden pixels.
         maps: Non-negative values (N, H, W), shown after the images on one colour scale each.
+
+    Returns:
+        A figure with N rows of axes.
     """
     panels = {title: _colored(np.asarray(images, float)) for title, images in columns.items()}
     for title, values in (maps or {}).items():

@@ -1,4 +1,4 @@
-"""Regret curves, and the belief about a one-dimensional function and its optimum."""
+"""Plots regret curves, and the posterior of a one-dimensional function and its optimum."""
 
 from collections.abc import Mapping
 from itertools import zip_longest
@@ -29,6 +29,12 @@ def plot_regret(
         evaluations: The number of evaluations at each of the n values; by default 1 to n.
         floor: The least regret that is shown.
         ax: Where to draw; by default in a new figure.
+
+    Returns:
+        The figure that holds the axes.
+
+    Example:
+        >>> plot_regret({"one": [3.0, 1.0, 0.2], "two": [[2.0, 2.5, 0.1], [4.0, 0.5, 0.6]]}, 0.0)
     """
     tables = {name: _padded(values) for name, values in runs.items()}
     tables = {name: np.where(np.isfinite(y), y, np.nan) for name, y in tables.items()}
@@ -69,6 +75,9 @@ def plot_optimum(
         optima: Joint draws of the optimum's place and value.
         given: One optimal value, and draws of the place given it.
         log: Whether the coordinate is on a log scale.
+
+    Returns:
+        A figure of three axes.
     """
     figure, axes = plt.subplot_mosaic(
         "fv;p.", width_ratios=[5, 1], height_ratios=[3, 1], figsize=(7, 4.8), layout="constrained"

@@ -1,4 +1,4 @@
-"""Prior, likelihood and posterior, side by side."""
+"""Plots the prior, the likelihood and the posterior side by side."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 
+from .._tables import pair_rows
 from ._common import BLUE, GREY, ORANGE, bin_edges, histogram, label, table
 
 _TITLES = "Prior", "Likelihood", "Posterior"
@@ -28,7 +29,11 @@ def plot_prior_update(
         likelihood_draws: Draws (S, D) whose density, once weighted, is proportional to the
             likelihood.
         likelihood_weights: Their weights (S,), if unequal.
+
+    Returns:
+        A figure with three columns of axes.
     """
+    likelihood_weights = pair_rows(likelihood_weights, "weights", likelihood_draws, "the draws")
     given = zip((prior_draws, likelihood_draws, posterior_draws), _TITLES, strict=True)
     draws = [table(values, names, f"The {title.lower()} draws") for values, title in given]
     weights = [None, None if likelihood_weights is None else np.asarray(likelihood_weights), None]

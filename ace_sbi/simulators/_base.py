@@ -1,4 +1,4 @@
-"""What all simulators share, and what those with a known likelihood add."""
+"""The base classes of the simulators, with and without a known likelihood."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -25,7 +25,19 @@ class Parameter(NamedTuple):
 
 
 class Simulator(ABC):
-    """A stochastic model of T values, with independent uniform priors on its D parameters."""
+    """A stochastic model of T values, with independent uniform priors on its D parameters.
+
+    Attributes:
+        prior: The prior, an sbi `BoxUniform`.
+        parameter_names: The names of the D columns of theta.
+        units: The unit of each parameter, or "" if it has none.
+
+    Example:
+        >>> simulator = SIR()
+        >>> theta = simulator.prior.sample((1000,))
+        >>> simulator(theta, seed=0).shape
+        torch.Size([1000, 10])
+    """
 
     parameters: ClassVar[tuple[Parameter, ...]]
 
@@ -37,7 +49,15 @@ class Simulator(ABC):
         self.prior = BoxUniform(*self._bounds.float())
 
     def __call__(self, theta: ArrayLike, seed: int | None = None) -> Tensor:
-        """Simulate once per row of `theta`, (D,) or (N, D), and return (N, T) in float32."""
+        """Simulate once for each row of parameters.
+
+        Args:
+            theta: Parameters (D,) or (N, D). Labelled columns are matched by name.
+            seed: Fixes the noise. Without it, `torch.manual_seed` governs.
+
+        Returns:
+            The data (N, T), in float32.
+        """
         return self._simulate(self._checked(theta), make_generator(seed)).float()
 
     def __repr__(self) -> str:
@@ -67,10 +87,14 @@ class TractableSimulator(Simulator):
     _length: ClassVar[int | None]  # Of an observation; None if any length will do.
 
     def log_likelihood(self, x: ArrayLike, theta: ArrayLike) -> Tensor:
-        """Return the exact log p(x | theta), (N,) in float64.
+        """Evaluate the exact likelihood of one observation.
 
-        `x` is one observation, (T,) or (1, T), with NaN where nothing was observed.
-        `theta` is (D,) or (N, D).
+        Args:
+            x: The observation, (T,) or (1, T), with NaN where nothing was observed.
+            theta: Parameters (D,) or (N, D).
+
+        Returns:
+            log p(x | theta) for each row of `theta`, (N,) in float64.
         """
         return self._score(as_observation(x, self._length), self._solve(self._checked(theta)))
 
@@ -102,6 +126,15 @@ class GridSimulator(TractableSimulator):
             prior: For some columns of theta, a function from float64 values (N,) to their log
                 density, up to a constant. It is cut off at the bounds of `self.prior`.
             given: For some columns of theta, the value at which they are fixed.
+
+        Returns:
+            A `GridPosterior`, with `mean`, `stddev`, `sample` and `log_prob`.
+
+        Example:
+            >>> simulator = OUP()
+            >>> exact = simulator.exact_posterior(simulator([1.0, 0.5]))
+            >>> exact.sample((1000,), seed=0).shape
+            torch.Size([1000, 2])
         """
         observation = as_observation(x, self._length)
         prior, given = dict(prior or {}), dict(given or {})

@@ -1,4 +1,4 @@
-"""The deterministic core of both epidemic models."""
+"""Solves the SIR equations, for both epidemic models."""
 
 import torch
 from torch import Tensor

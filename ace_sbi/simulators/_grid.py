@@ -1,4 +1,4 @@
-"""A density in a few dimensions, integrated by the midpoint rule on a grid that zooms in."""
+"""Exact posteriors of a few parameters, by the midpoint rule on a grid that zooms in."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -67,9 +67,13 @@ class GridPosterior:
         raise ValueError("The posterior is too narrow for a grid. Fix the parameter with `given`.")
 
     def log_prob(self, theta: ArrayLike) -> Tensor:
-        """Return the log density (N,) at `theta`, (D,) or (N, D), ignoring fixed columns.
+        """Evaluate the posterior's density at `theta` itself, and not at the nearest cell.
 
-        The density is evaluated at `theta` itself, and is -inf outside the prior's box.
+        Args:
+            theta: Parameters (D,) or (N, D). Fixed columns are ignored.
+
+        Returns:
+            The log density (N,), which is -inf outside the prior's box.
         """
         low, high = self._cells.bounds
         rows = torch.where(self._free, as_rows(theta, "theta", self._names), low)
@@ -79,7 +83,15 @@ class GridPosterior:
         return values.masked_fill(outside, -torch.inf)
 
     def sample(self, shape: int | Sequence[int] = (), seed: int | None = None) -> Tensor:
-        """Draw (*shape, D): a cell by its weight, then a uniform point in it."""
+        """Draw from the posterior: a cell by its weight, then a uniform point in it.
+
+        Args:
+            shape: How many draws, as a number or a tuple.
+            seed: Fixes the draws. Without it, `torch.manual_seed` governs.
+
+        Returns:
+            The draws (*shape, D).
+        """
         size = as_shape(shape)
         generator = make_generator(seed)
         levels = torch.rand(size, dtype=torch.float64, generator=generator)

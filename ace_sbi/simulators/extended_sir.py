@@ -32,7 +32,14 @@ class ExtendedSIR(TractableSimulator):
     _length = 14
 
     def expected_counts(self, theta: ArrayLike) -> Tensor:
-        """Return the noiseless curve phi i(t), (N, 14) in float64, for `theta` (D,) or (N, D)."""
+        """Solve the model without its noise.
+
+        Args:
+            theta: Parameters (4,) or (N, 4).
+
+        Returns:
+            The mean count phi i(t) on each day, (N, 14) in float64.
+        """
         return self._solve(self._checked(theta))
 
     def _solve(self, theta: Tensor) -> Tensor:

@@ -13,6 +13,9 @@ class GaussianToy(GridSimulator):
     """Independent draws x[t] ~ Normal(mu, sigma^2); x is (N, num_points).
 
     The likelihood and the exact posterior take any number of points.
+
+    Args:
+        num_points: The number of draws in one simulation.
     """
 
     parameters = (

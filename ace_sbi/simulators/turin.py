@@ -39,23 +39,23 @@ class Turin(Simulator):
     )
 
     def theta_to_paper(self, theta: ArrayLike) -> Tensor:
-        """Map physical parameters to the ACE paper's unit cube, (N, 4) in float32."""
+        """Map physical parameters, (4,) or (N, 4), to the ACE paper's unit cube: float32 (N, 4)."""
         low, high = self._bounds
         return ((as_rows(theta, "theta", self.parameter_names) - low) / (high - low)).float()
 
     def theta_from_paper(self, theta: ArrayLike) -> Tensor:
-        """Map the ACE paper's unit cube to physical parameters, (N, 4) in float32."""
+        """Map the ACE paper's unit cube, (4,) or (N, 4), to physical parameters: float32 (N, 4)."""
         low, high = self._bounds
         return (low + as_rows(theta, "theta", self.parameter_names) * (high - low)).float()
 
     @staticmethod
     def x_to_paper(x: ArrayLike) -> Tensor:
-        """Map decibels to the ACE paper's (x + 140) / 60, in float32."""
+        """Map decibels, of any shape, to the ACE paper's (x + 140) / 60, in float32."""
         return ((as_array(x, "x") - _PAPER_OFFSET) / _PAPER_SCALE).float()
 
     @staticmethod
     def x_from_paper(x: ArrayLike) -> Tensor:
-        """Map the ACE paper's data to decibels, in float32."""
+        """Map the ACE paper's data, of any shape, to decibels, in float32."""
         return (_PAPER_OFFSET + _PAPER_SCALE * as_array(x, "x")).float()
 
     def _simulate(self, theta: Tensor, generator: torch.Generator) -> Tensor:

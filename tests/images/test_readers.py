@@ -94,6 +94,22 @@ def test_celeba_tables_as_spreadsheets_save_them(tmp_path, plain, resave):
     pd.testing.assert_frame_equal(read_celeba(tmp_path)[1], expected, check_like=True)
 
 
+def test_celeba_with_one_more_column_or_an_empty_one(tmp_path, plain):
+    write_celeba(tmp_path, "kaggle", *plain)
+    expected, path = read_celeba(tmp_path)[1], tmp_path / "list_attr_celeba.csv"
+    table = pd.read_csv(path)
+    table.assign(note="checked", age=range(20, 26)).iloc[:, ::-1].to_csv(path)
+    with pytest.warns(UserWarning, match="'note'|'age'"):
+        pd.testing.assert_frame_equal(read_celeba(tmp_path)[1], expected, check_like=True)
+    for bald, message in (
+        (None, "'Bald'.*is empty"),
+        ([1, *["−1"] * 5], "'Bald' has '−1' for 000002"),
+    ):
+        table.assign(Bald=bald).to_csv(path, index=False)
+        with pytest.raises(ValueError, match=message):
+            read_celeba(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("name", "keep", "message"),
     [
