@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ._warnings import warn
 
-Table = pd.DataFrame | pd.Series
+Table: TypeAlias = pd.DataFrame | pd.Series
 SAVED_INDEX = "Unnamed: 0"  # What `read_csv` calls the index that `to_csv` wrote.
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
 
