@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._loading import load
-from .engine import Belief, Engine
+from .engine import Belief, Engine, Factor
 from .images import ImageModel
-from .network import Architecture
+from .network import Architecture, Embedding, Tokens
 from .optimization import Optimizer, minimize
 from .priors import Histogram
 from .shards import run_simulations
@@ -21,7 +21,9 @@ __all__ = [
     "ACEPosterior",
     "Architecture",
     "Belief",
+    "Embedding",
     "Engine",
+    "Factor",
     "Grid",
     "Histogram",
     "ImageModel",
@@ -31,6 +33,7 @@ __all__ = [
     "Points",
     "Settings",
     "Task",
+    "Tokens",
     "fit",
     "load",
     "minimize",

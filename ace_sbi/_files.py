@@ -14,9 +14,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from ._migrations import migrate
+
 __all__ = ["FORMAT_VERSION", "exists", "read", "write"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MARK = "ace_sbi_format"
 # How a zip archive (torch.save) and pickles of protocols 2 to 5 begin.
 _PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -116,7 +118,8 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[str, T
         )
     if not whole:
         raise damaged
-    return metadata["kind"], json.loads(metadata["description"]), tensors
+    kind = metadata["kind"]
+    return kind, *migrate(version, kind, json.loads(metadata["description"]), tensors)
 
 
 def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:

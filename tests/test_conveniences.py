@@ -94,5 +94,5 @@ def test_the_search_network_says_how_to_ask_it():
 @pytest.mark.filterwarnings("error:x is unlike")
 def test_extreme_held_out_simulations_are_diagnosed_without_a_warning():
     posterior = barely_trained({name: stats.uniform() for name in "ab"}, 2)
-    posterior.posterior_estimator.origin.data.x[0] = 1e6
+    posterior.posterior_estimator.record.held_out.x[0] = 1e6
     assert len(posterior.diagnose(seed=0).ranks) == 20

@@ -1,9 +1,21 @@
-"""Condition on anything; sample and score the rest; save and load."""
+"""Conditioning a trained network: its proposal, the factors on it, and their correction."""
 
-from .belief import Belief, Draws
-from .conditions import Conditions
+from .belief import Belief, Sample
 from .engine import Engine
-from .problems import Problems
+from .factors import Draws, Factor, FixedValues, NewPrior
+from .likelihood import DataHeadLikelihood, Likelihood
 from .storage import pack, unpack
 
-__all__ = ["Belief", "Conditions", "Draws", "Engine", "Problems", "pack", "unpack"]
+__all__ = [
+    "Belief",
+    "DataHeadLikelihood",
+    "Draws",
+    "Engine",
+    "Factor",
+    "FixedValues",
+    "Likelihood",
+    "NewPrior",
+    "Sample",
+    "pack",
+    "unpack",
+]

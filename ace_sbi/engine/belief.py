@@ -1,8 +1,9 @@
-"""What the network believes about everything that it was not told."""
+"""`Belief`: the one posterior, which is the network's proposal times any factors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -12,75 +13,110 @@ from .._arrays import as_array
 from .._random import generator_for, moved
 from .._warnings import warn
 from ..network import Choose, Classes, Mixture, Network
-from .completion import draw_data, log_probs
-from .conditions import Conditions
+from ..variables import Data
+from .correction import correct
+from .factors import Draws, Factor, Product
+from .likelihood import DataHeadLikelihood, Likelihood, log_probs
 from .passes import parts, predictive
-from .problems import Problems
-from .reweighting import Reweighted, reweight
+from .target import PosteriorTarget
 
 DRAWS_AT_ONCE = 4096  # The head's activations then stay in the processor's cache.
 DRAWS_ON_A_GPU = 2**18
 WEIGHTED_AT_ONCE = 2000
 ALL = slice(None)
-DOUBTFUL = 12  # Within this factor of the least evidence, an answer comes with a warning.
+DOUBTFUL = 12  # Within this factor of the least Bayes factor, an answer comes with a warning.
 
 
-class Draws(NamedTuple):
-    """Joint draws of the latents (n, B, L), and their effective number for each problem (B,)."""
+class Sample(NamedTuple):
+    """Joint draws of the latents (n, B, L), and their effective number for each data set (B,)."""
 
     values: Tensor
     effective_size: Tensor
 
 
 class Belief:
-    """The joint distribution of the latents and the missing data of B problems.
+    """The joint distribution of the latents and the missing values of B data sets.
 
     `Engine.condition` makes one. All values are in the user's units, and latents come in the
     order of `Engine.names`.
+
+    Args:
+        network: Gives the proposal, in one pass.
+        data: What is observed.
+        factors: The factors by which the proposal is multiplied.
+        weighted: If false, factors act only through what the network is told of them.
+        likelihood: Draws the missing values; by default the network's data head.
+        context: The part of the data that the network reads, if factors stand for the rest.
+        shape: The shape in which the user holds x.
+        least_bayes_factor: Factors that make the data less likely than this are refused, since the
+            answer would rest on the network's stray mass.
+
+    Example:
+        >>> belief = engine.condition([[0.7, 0.9, float("nan")]], [[0.2, 0.4, 0.9]])
+        >>> latents, filled = belief.sample(1000), belief.predict(1000)
     """
 
     def __init__(
         self,
         network: Network,
-        problems: Problems,
-        conditions: Conditions | None = None,
+        data: Data,
+        factors: Iterable[Factor] = (),
+        *,
+        weighted: bool = True,
+        likelihood: Likelihood | None = None,
+        context: Data | None = None,
         shape: torch.Size | None = None,
+        least_bayes_factor: float = 1e-4,
     ) -> None:
-        self.network, self.problems, self._shape = network, problems, shape or problems.x.shape
-        self._conditions = conditions or Conditions(network.schema)
-        self._reading: Tensor | None = None
-        self._log_evidence: Tensor | None = None
+        self.network, self.data, self.product = network, data, Product(network.schema, factors)
+        self.weighted = weighted and bool(self.product.factors)
+        self.likelihood = likelihood or DataHeadLikelihood(network)
+        self._context, self._shape = data if context is None else context, shape or data.x.shape
+        self._least_bayes_factor = least_bayes_factor
 
     def __len__(self) -> int:
-        return len(self.problems)
+        return len(self.data)
 
     def sample(self, count: int, *, seed: int | None = None) -> Tensor:
-        """Return joint draws of the latents, (count, B, L) in float64."""
+        """Draw the latents jointly.
+
+        Args:
+            count: The number of draws for each data set.
+            seed: Fixes the draws.
+
+        Returns:
+            Draws (count, B, L) in float64.
+        """
         return self.draw(count, generator_for(seed)).values
 
     def draw(
         self, count: int, generator: torch.Generator, dtype: torch.dtype = torch.float64
-    ) -> Draws:
-        """Like `sample`, from a generator, and with the effective sample sizes."""
-        conditions = self._conditions
-        values = torch.empty(count, len(self), len(conditions.schema.latents), dtype=dtype)
-        effective = torch.zeros(len(self), dtype=torch.float64)
-        evidence = {}
+    ) -> Sample:
+        """Like `sample`, from a generator and in a type, and with the effective sample sizes."""
+        values = torch.empty(count, len(self), len(self.network.schema.latents), dtype=dtype)
+        effective, log_normalizers = torch.zeros(2, len(self), dtype=torch.float64)
         with torch.inference_mode():
-            for rows, draws, size in self._blocks(count, conditions.needs_weights):
-                if conditions.needs_weights:
-                    z, evidence[rows.start], worth = self._reweight(rows.start, size, generator)
-                    z = z[None]
+            for rows, draws, size in self._blocks(count, self.weighted):
+                if self.weighted:
+                    z, log_normalizers[rows], worth = correct(self._target(rows), size, generator)
                 else:
-                    z, worth = self._draw_plainly(rows, size, generator), size
-                values[draws, rows] = conditions.decode(z).transpose(0, 1)
+                    z, worth = self._draw_plainly(rows, size, generator), torch.tensor(size)
+                values[draws, rows] = self.product.decode(z).transpose(0, 1)
                 effective[rows] += worth
-        self._judge(evidence)
-        return Draws(values, effective)
+        if self.weighted and count:
+            self._report_conflict(log_normalizers)
+        return Sample(values, effective)
 
     def log_prob(self, latents: Any) -> Tensor:
-        """Return the joint log-probability (S, B) of latents (S, B, L). Given ones are ignored."""
-        schema, conditions = self.network.schema, self._conditions
+        """Score latents jointly. The values of fixed ones are ignored.
+
+        Args:
+            latents: (S, B, L), or (S, 1, L) to score the same ones for every data set.
+
+        Returns:
+            Normalised log-probabilities (S, B), which are -inf outside the prior.
+        """
+        schema = self.network.schema
         values = as_array(latents, "latents", schema.names, gradients=True)
         if (
             values.ndim != 3
@@ -93,55 +129,78 @@ class Belief:
             )
         values = values.expand(-1, len(self), -1)
         scores = values.new_empty(values.shape[:2])
-        for rows, draws, _ in self._blocks(len(values), one_by_one=False):
+        for rows, draws, _ in self._blocks(len(values), weighted=False):
             scores[draws, rows] = self._score(rows, values[draws, rows].transpose(0, 1)).T
-        return scores - self._normalizers() if conditions.needs_weights else scores
+        return scores - self.log_normalizer if self.weighted else scores
 
     def predict(self, count: int, *, seed: int | None = None) -> Tensor:
-        """Return joint draws of the data, (count, *x.shape), with only the NaN changed."""
-        generator = generator_for(seed)
-        problems = self.problems.repeated(count)
-        if latents := self.network.schema.latents:
-            values = self.draw(count, generator).values.view(-1, len(latents))
-            problems = replace(problems, known=self.network.schema.encode_latents(values))
-        return draw_data(self.network, problems, generator).view(count, *self._shape)
+        """Draw the latents, and then the missing values jointly.
+
+        Args:
+            count: The number of draws for each data set.
+            seed: Fixes the draws.
+
+        Returns:
+            Copies of x, (count, *x.shape) in float64, with only the NaN changed.
+        """
+        generator, data = generator_for(seed), self.data.repeated(count)
+        if self.network.schema.latents:
+            data = replace(data, latents=self.draw(count, generator).values.flatten(0, 1))
+        return self.likelihood.sample(data, generator).view(count, *self._shape)
 
     @torch.no_grad()
     def log_predictive(self, truth: Any) -> Tensor:
-        """Score each entry that is NaN in x but not in `truth`, on its own. The rest give NaN.
+        """Score each missing value on its own.
 
         This takes one pass, so given values and new priors act through their tokens alone.
+
+        Args:
+            truth: The true values, in the shape of x.
+
+        Returns:
+            Log-probabilities in that shape, with NaN wherever x has a value or `truth` has none.
         """
         truth = self._like_x(truth)
-        asked, scores = self.problems.x.isnan() & ~truth.isnan(), torch.empty_like(truth)
-        for rows, conditional in self.marginals(asked):
-            scores[rows] = log_probs(self.network, conditional, truth[rows], asked[rows])
-        return scores.where(asked, torch.nan).view(self._shape)
+        target, scores = self.data.x.isnan() & ~truth.isnan(), torch.empty_like(truth)
+        for rows, conditional in self.marginals(target):
+            scores[rows] = log_probs(self.network, conditional, truth[rows], target[rows])
+        return scores.where(target, torch.nan).view(self._shape)
 
     @torch.no_grad()
     def residuals(self, truth: Any) -> Tensor:
-        """Like `log_predictive`, but give each entry's normal score: inf for an impossible one."""
+        """Like `log_predictive`, but give each value's normal score: inf for an impossible one."""
         schema, truth = self.network.schema, self._like_x(truth)
-        asked, scores = self.problems.x.isnan() & ~truth.isnan(), torch.full_like(truth, torch.nan)
-        for rows, conditional in self.marginals(asked):
-            cells = schema.cells(truth[rows])[asked[rows]]
-            scores[rows][asked[rows]] = conditional.normal_score(*cells.T).double()
-        impossible = asked & schema.is_impossible(truth)
+        target, scores = self.data.x.isnan() & ~truth.isnan(), torch.full_like(truth, torch.nan)
+        for rows, conditional in self.marginals(target):
+            cells = schema.cells(truth[rows])[target[rows]]
+            scores[rows][target[rows]] = conditional.normal_score(*cells.T).double()
+        impossible = target & schema.is_impossible(truth)
         return scores.masked_fill(impossible, torch.inf).view(self._shape)
 
-    def marginals(self, asked: Tensor) -> Iterator[tuple[slice, Mixture]]:
-        """Yield some of the problems, and the distribution in z of each of their asked values."""
-        for rows in parts(self.network, self.problems.x):
-            if asked[rows].any():
-                batch = self._conditions.tell(self.problems[rows].batch(self.network.schema))
-                yield rows, predictive(self.network, batch, asked[rows])
+    def marginals(self, target: Tensor) -> Iterator[tuple[slice, Mixture]]:
+        """Yield slices of the data sets, and the distribution in z of each of their targets.
 
-    def walk(self, choose: Choose, rows: slice = ALL, count: int | None = None) -> Tensor:
-        """Go through the latents' conditionals in turn, and return the choices (b, S, L), in z.
-
-        `choose(i, conditional)` gives values (b, S) of latent i, which count unless it is known.
+        Args:
+            target: A mask (B, ..., C) of the values to predict.
         """
-        fixed, known = self._conditions.fixed, self.problems.known
+        for rows in parts(self.network, self.data):
+            if target[rows].any():
+                batch = self.product.guide(self.data[rows].encode(self.network.schema))
+                yield rows, predictive(self.network, batch, target[rows])
+
+    def ancestral(self, choose: Choose, rows: slice = ALL, count: int | None = None) -> Tensor:
+        """Go through the network's conditionals in turn, to make a draw of your own design.
+
+        Args:
+            choose: Maps i and the conditional of latent i to its values (b, S), in z. They are
+                ignored if that latent is known.
+            rows: The b data sets to do it for.
+            count: Stop after this many latents.
+
+        Returns:
+            The chosen values (b, S, L), in z.
+        """
+        fixed, known = self.product.fixed_z, self.known_z
 
         def unless_known(i: int, conditional: Mixture | Classes) -> Tensor:
             z = choose(i, conditional)
@@ -152,21 +211,45 @@ class Belief:
             told = known[rows, i, None].to(z)
             return z.where(told.isnan(), told)
 
-        return self.network.latent_head.walk(self._tokens[rows, 0], unless_known, count).cpu()
+        tokens = self._tokens[rows, 0].to(self.network.device)
+        return self.network.latent_head.ancestral(tokens, unless_known, count).cpu()
 
-    @property
-    def _tokens(self) -> Tensor:
-        """The latents' tokens (B, 1 or 2, L, width): with weights, the plain ones first."""
-        if self._reading is None:
-            self._reading = torch.cat(list(map(self._read, parts(self.network, self.problems.x))))
-        return self._reading.to(self.network.device)
+    @cached_property
+    def known_z(self) -> Tensor | None:
+        """The latents (B, L) that come with the data, in z, if there are any."""
+        latents = self.data.latents
+        return None if latents is None else self.network.schema.encode_latents(latents)
 
+    @cached_property
+    @torch.no_grad()
+    def log_normalizer(self) -> Tensor:
+        """The log mass (B,) of the proposal times the factors. It repeats exactly."""
+        blocks = self._blocks(WEIGHTED_AT_ONCE, weighted=True)
+        runs = (correct(self._target(rows), size, generator_for(0)) for rows, _, size in blocks)
+        log_normalizers = torch.cat([run.log_normalizer for run in runs])
+        self._report_conflict(log_normalizers)
+        return log_normalizers
+
+    @cached_property
     @torch.inference_mode()
-    def _read(self, rows: slice) -> Tensor:
-        network, conditions = self.network, self._conditions
-        plain = self.problems[rows].batch(network.schema)
-        batches = [plain] * conditions.needs_weights + [conditions.tell(plain)]
-        return torch.stack([network(batch.to(network.device)).latents for batch in batches], 1)
+    def _tokens(self) -> Tensor:
+        """The latents' tokens (B, R, L, width): with weights, the plain ones and any guided."""
+        network, tokens = self.network, []
+        for rows in parts(network, self._context):
+            plain = self._context[rows].encode(network.schema)
+            batches = [plain] * (self.weighted and self.product.guides) + [
+                self.product.guide(plain)
+            ]
+            tokens.append(torch.stack([network(b.to(network.device)).latents for b in batches], 1))
+        return torch.cat(tokens)
+
+    def _target(self, rows: slice) -> PosteriorTarget:
+        tokens = self._tokens[rows].to(self.network.device)
+        return PosteriorTarget(self.network, tokens, self._rows(rows), self.product)
+
+    def _rows(self, rows: slice) -> Data:
+        """Return some data sets. All of them are the same object, so that factors can cache."""
+        return self.data if rows.stop - rows.start >= len(self) else self.data[rows]
 
     def _like_x(self, truth: Any) -> Tensor:
         truth = as_array(truth, "truth")
@@ -174,72 +257,59 @@ class Belief:
             raise ValueError(
                 f"truth has shape {tuple(truth.shape)}, but x has {tuple(self._shape)}."
             )
-        return truth.reshape(self.problems.x.shape)
+        return truth.reshape(self.data.x.shape)
 
-    def _blocks(self, count: int, one_by_one: bool) -> Iterator[tuple[slice, slice, int]]:
-        """Cut problems x draws into blocks. Yield the problems, the draws and their number."""
+    def _blocks(self, count: int, weighted: bool) -> Iterator[tuple[slice, slice, int]]:
+        """Cut data sets x draws into blocks. Yield the data sets, the draws and their number."""
         most = DRAWS_AT_ONCE if self.network.device.type == "cpu" else DRAWS_ON_A_GPU
-        most = WEIGHTED_AT_ONCE if one_by_one else most
-        problems = 1 if one_by_one else max(1, most // max(1, count))
-        for first in range(0, len(self), problems):
+        most = WEIGHTED_AT_ONCE if weighted else most
+        rows = 1 if weighted else max(1, most // max(1, count))
+        for first in range(0, len(self), rows):
             for start in range(0, count, most):
                 size = min(most, count - start)
-                yield slice(first, first + problems), slice(start, start + size), size
+                yield slice(first, min(first + rows, len(self))), slice(start, start + size), size
 
     def _draw_plainly(self, rows: slice, count: int, generator: torch.Generator) -> Tensor:
-        shape = torch.Size((len(range(len(self))[rows]), count))
+        shape = torch.Size((rows.stop - rows.start, count))
         generator = moved(generator, self.network.device)
-        return self.walk(lambda _, conditional: conditional.draw(shape, generator), rows)
+        return self.ancestral(lambda _, conditional: conditional.draw(shape, generator), rows)
 
     def _score(self, rows: slice, values: Tensor) -> Tensor:
-        """Score values (b, S, L) by the walk that draws them. With weights, up to a constant."""
-        latents, conditions = self.network.schema.latents, self._conditions
-        values, terms = conditions.fix(values.clone()), []
+        """Score values (b, S, L) by the chain that draws them. With weights, up to a constant."""
+        latents, product = self.network.schema.latents, self.product
+        values, scores = product.fix(values.clone()), []
+        z = self.network.schema.encode_latents(values).nan_to_num(0.0, 0.0, 0.0)
 
         def choose(i: int, conditional: Mixture | Classes) -> Tensor:
-            z = latents[i].encode(values[..., i]).nan_to_num(0.0, 0.0, 0.0)
-            chosen = z.to(self.network.device, torch.float32)
-            score = conditional.log_prob(chosen).cpu()
-            if i not in conditions.given:
-                slope = latents[i].log_slope(values[..., i], z)
-                terms.append((score + slope).masked_fill(slope.isneginf(), -torch.inf))
-            elif conditions.needs_weights:
-                terms.append(score - latents[i].log_prior(z))
+            chosen = z[..., i].to(self.network.device, torch.float32)
+            if self.weighted or i not in product.fixed:
+                scores.append(conditional.log_prob(chosen).cpu())
             return chosen
 
-        self.walk(choose, rows)
-        if conditions.needs_weights:
-            terms.append(conditions.log_ratio(values))
-        return sum(terms, values.new_zeros(values.shape[:2]))
+        self.ancestral(choose, rows)
+        zero = values.new_zeros(values.shape[:2])
+        free = ((i, latent) for i, latent in enumerate(latents) if i not in product.fixed)
+        jacobian = sum((v.log_jacobian(values[..., i], z[..., i]) for i, v in free), zero)
+        total = sum(scores, zero)
+        if self.weighted:
+            draws = Draws(self._rows(rows), z, total, product)
+            draws.theta = values
+            total = total + product.log_weight(draws)
+        return (total + jacobian).masked_fill(jacobian.isneginf(), -torch.inf)
 
-    def _reweight(self, row: int, count: int, generator: torch.Generator) -> Reweighted:
-        return reweight(self.network, self._tokens[row], self._conditions, count, generator)
-
-    @torch.no_grad()
-    def _normalizers(self) -> Tensor:
-        if self._log_evidence is None:
-            # A fixed seed makes `log_prob` one function of its arguments.
-            runs = (self._reweight(i, WEIGHTED_AT_ONCE, generator_for(0)) for i in range(len(self)))
-            evidence = {i: run.log_evidence for i, run in enumerate(runs)}
-            self._judge(evidence)
-            self._log_evidence = torch.tensor(list(evidence.values()), dtype=torch.float64)
-        return self._log_evidence
-
-    def _judge(self, log_evidence: dict[int, float]) -> None:
+    def _report_conflict(self, log_normalizers: Tensor) -> None:
         """Speak up when the answer rests on the far tail of what the network learnt."""
-        row = min(log_evidence, key=log_evidence.__getitem__, default=None)
-        least = self._conditions.least_evidence
-        if row is None or log_evidence[row] > math.log(DOUBTFUL * least):
+        row, least = int(log_normalizers.argmin()), self._least_bayes_factor
+        worst, fixed = float(log_normalizers[row]), self.product.fixed
+        if worst > math.log(DOUBTFUL * least):
             return
-        given = self._conditions.given
         which = f" of observation {row}" if len(self) > 1 else ""
-        factor = math.exp(min(700, -log_evidence[row]))
         message = (
-            f"The {'given values conflict' if given else 'new prior conflicts'} with the data"
-            f"{which}, which become about {factor:.2g} times less likely than under the training "
-            "prior. The network saw few such examples, so its answer cannot be trusted. "
-            "Check the units and the data, or simulate from that region and train on it."
+            f"The {'given values conflict' if fixed else 'new prior conflicts'} with the data"
+            f"{which}, which become about {math.exp(min(700, -worst)):.2g} times less likely than "
+            "under the training prior. The network saw few such examples, so its answer cannot be "
+            "trusted. Check the units and the data, or simulate from that region and train on it."
         )
-        if log_evidence[row] < math.log(least / len(self)) and not given:
+        if worst < math.log(least / len(self)) and not fixed:
             raise ValueError(message)
         warn(message)

@@ -1,4 +1,4 @@
-"""Passes of the network over many problems, in parts that bound the memory."""
+"""Passes of the network over many data sets, in parts that bound the memory."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,33 +7,37 @@ import torch
 from torch import Tensor
 
 from ..network import Mixture, Network
-from ..variables import Batch, Points
+from ..variables import Batch, Data
 
 TOKENS_AT_ONCE = 2**14
-MOST_POINTS = 4096  # For a network whose points all attend to one another.
 
 
-def parts(network: Network, x: Tensor) -> Iterator[slice]:
-    """Yield slices of the problems in x (B, ..., C) that fit in one pass."""
-    schema = network.schema
-    tokens = max(1, x[:1].numel() // schema.layout.token_size + len(schema.latents))
-    if isinstance(schema.layout, Points) and network.pool is None:
-        if x.shape[1] > MOST_POINTS:
-            raise ValueError(
-                f"x has {x.shape[1]:,} points, but this network takes at most {MOST_POINTS:,}. "
-                "Thin them, or train on data of that length."
-            )
-        tokens += tokens**2 // network.architecture.width
-    rows = max(1, TOKENS_AT_ONCE // tokens)
-    return (slice(start, start + rows) for start in range(0, len(x), rows))
+def parts(network: Network, data: Data) -> Iterator[slice]:
+    """Yield slices of the data sets that fit in one pass, once the embedding has accepted them."""
+    network.embedding.check(data)
+    rows = max(
+        1, TOKENS_AT_ONCE // max(1, network.embedding.cost(data) + len(network.schema.latents))
+    )
+    return (slice(start, start + rows) for start in range(0, len(data), rows))
 
 
-def predictive(network: Network, batch: Batch, asked: Tensor) -> Mixture:
-    """Return the distribution, in z, of each value of `x[asked]`. `asked` is shaped like x."""
-    layout, cut = network.schema.layout, network.schema.cut_mask(asked)
-    _, data, places = network(replace(batch, asked=cut).to(network.device))
+def require_data_head(network: Network) -> None:
+    """Raise if the network cannot predict data."""
+    if network.data_head is None:
+        raise ValueError(
+            "This call needs a model of the data, but the network reads them only through a "
+            "summary, such as that of an `embedding_net`, from which they cannot be predicted. "
+            "Use the simulator instead, or train with ACE's own embedding."
+        )
+
+
+def predictive(network: Network, batch: Batch, target: Tensor) -> Mixture:
+    """Return the distribution, in z, of each value of `x[target]`. `target` is shaped like x."""
+    require_data_head(network)
+    layout, cut = network.schema.layout, network.schema.cut_mask(target)
+    _, data, index = network(replace(batch, target=cut).to(network.device))
     # The network answers token by token, which on a grid is not the order of x.
-    position = places.new_zeros(cut.numel())
-    position[places] = torch.arange(len(places), device=places.device)
-    order = layout.join(position.view(*cut.shape, 1))[..., 0][asked]
+    position = index.new_zeros(cut.numel())
+    position[index] = torch.arange(len(index), device=index.device)
+    order = layout.join(position.view(*cut.shape, 1))[..., 0][target]
     return Mixture(data.parameters.index_select(1, order).cpu())

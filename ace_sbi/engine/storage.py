@@ -1,13 +1,15 @@
-"""A network and its schema as JSON and tensors."""
+"""`pack` and `unpack`: a network and its schema as JSON and tensors."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._random import seeded
 from ..network import Architecture, Network
+from ..network.embeddings import ModuleEmbedding
 from ..priors import marginal_from_json
 from ..variables import Grid, Latent, Points, Scale, Schema
 
@@ -20,21 +22,41 @@ def pack(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = {
         "latents": [[latent.name, latent.prior.to_json()] for latent in schema.latents],
         "layout": [type(schema.layout).__name__, asdict(schema.layout)],
-        "architecture": asdict(network.architecture),
+        "architecture": network.architecture.to_json(),
     }
     scale = {f"scale.{f.name}": getattr(schema.scale, f.name) for f in fields(Scale)}
     return description, scale | network.state_dict(prefix="network.")
 
 
-def unpack(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Network:
-    """Undo `pack`."""
+def unpack(
+    description: Mapping[str, Any], tensors: Mapping[str, Tensor], module: nn.Module | None = None
+) -> Network:
+    """Undo `pack`. `module` is the user's embedding network, if it was trained with one."""
     layout, arguments = description["layout"]
     schema = Schema(
         latents=tuple(Latent(name, marginal_from_json(p)) for name, p in description["latents"]),
         layout=LAYOUTS[layout](**arguments),
         scale=Scale(**{field.name: tensors[f"scale.{field.name}"] for field in fields(Scale)}),
     )
+    architecture = Architecture.from_json(description["architecture"])
+    if module is not None:
+        if getattr(architecture.embedding, "func", None) is not ModuleEmbedding:
+            raise ValueError("This model was trained without an `embedding_net`. Leave it out.")
+        assert architecture.embedding is not None
+        architecture = replace(
+            architecture, embedding=partial(architecture.embedding, module=module)
+        )
     with seeded(0):
-        network = Network(schema, Architecture(**description["architecture"]))
-    network.load_state_dict({name: tensors[f"network.{name}"] for name in network.state_dict()})
-    return network.requires_grad_(False)
+        network = Network(schema, architecture)
+    try:
+        network.load_state_dict(with_prefix(tensors, "network."))
+    except RuntimeError as error:
+        raise ValueError(
+            f"The saved weights do not fit the embedding. Build it as it was in training. {error}"
+        ) from None
+    return network.requires_grad_(False).eval()
+
+
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Return the tensors whose names start with a prefix, by the rest of their names."""
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

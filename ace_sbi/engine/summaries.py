@@ -1,4 +1,4 @@
-"""Summaries of a belief that need no random draws."""
+"""Moments and class probabilities of a belief, computed without random draws."""
 
 import torch
 from torch import Tensor
@@ -14,16 +14,16 @@ CLASS_DRAWS = 128
 @torch.no_grad()
 def moments(belief: Belief) -> Tensor:
     """Return the mean and the standard deviation (2, B, ..., C) of every value of the data."""
-    schema, x = belief.network.schema, belief.problems.x
+    schema, x = belief.network.schema, belief.data.x
     result = torch.stack([x, torch.zeros_like(x)])
     for rows, mixture in belief.marginals(x.isnan()):
-        asked = x[rows].isnan()
+        target = x[rows].isnan()
         mean = square = torch.zeros_like(x[rows])
         for node, weight in zip(*mixture.quadrature(), strict=True):
-            value = schema.decode_data(node.new_zeros(asked.shape).masked_scatter_(asked, node))
-            share = weight.new_zeros(asked.shape).masked_scatter_(asked, weight) * value
+            value = schema.decode_data(node.new_zeros(target.shape).masked_scatter_(target, node))
+            share = weight.new_zeros(target.shape).masked_scatter_(target, weight) * value
             mean, square = mean + share, square + share * value
-        result[0, rows] = mean.where(asked, x[rows])
+        result[0, rows] = mean.where(target, x[rows])
         result[1, rows] = (square - mean.square()).clamp_min(0).sqrt()
     return result
 
@@ -37,7 +37,7 @@ def class_probabilities(belief: Belief, count: int) -> list[Tensor]:
     levels = torch.zeros(1, 1, dtype=torch.float32)
     if count > 1:
         levels = SobolEngine(count, scramble=True, seed=0).draw(CLASS_DRAWS, dtype=torch.float32)
-    known, chances = belief.problems.known, []
+    known, chances = belief.known_z, []
 
     def choose(i: int, conditional: Mixture | Classes) -> Tensor:
         assert isinstance(conditional, Classes)
@@ -48,5 +48,5 @@ def class_probabilities(belief: Belief, count: int) -> list[Tensor]:
         chances.append(mean)
         return conditional.icdf(levels[:, i].expand(len(belief), -1))
 
-    belief.walk(choose, count=count)
+    belief.ancestral(choose, count=count)
     return chances

@@ -1,15 +1,35 @@
-"""Which pixels and labels the network sees in training."""
+"""The random split of training images and their labels into context and targets."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from .._random import uniform
+from ..variables import Batch, Schema
 
 WHOLE, REGIONS = 0.04, 0.25  # The shares of images with nothing hidden, and with a hidden region.
 ALL_LABELS, SOME_LABELS = 0.25, 0.1
+MOST_TARGETS = 500
 
 
-def draw_seen(shape: torch.Size, generator: torch.Generator) -> Tensor:
+def mask_images(schema: Schema, examples: Batch, generator: torch.Generator) -> Batch:
+    """Take the place of `Masking` for images, whose gaps are regions as well as scattered."""
+    shape = schema.layout.join(examples.context[..., None]).shape[:-1]
+    mask = _pixel_context(shape, generator)
+    shown, begun = map(schema.cut_mask, (mask, mask.any(-1, True).expand_as(mask)))
+    known = (
+        _label_context(len(examples), len(schema.latents), generator) & ~examples.latents.isnan()
+    )
+    # Neighbours teach nearly the same, so a sample of the hidden values is enough.
+    hidden = examples.context & ~shown
+    most = max(MOST_TARGETS, hidden[0].numel() // 8)
+    sampled = uniform(generator, *hidden.shape) * hidden.sum((1, 2), True) < most
+    target = hidden & (sampled | begun)  # Pixels with some channels shown are rare.
+    return replace(examples, latent_context=known, context=examples.context & shown, target=target)
+
+
+def _pixel_context(shape: torch.Size, generator: torch.Generator) -> Tensor:
     """Draw masks (B, H, W, C): scattered pixels, and perhaps all on one side of a box's edge."""
     count, height, width, channels = shape
     level, style, inverted, lag = uniform(generator, 4, count, 1, 1, 1)
@@ -23,7 +43,7 @@ def draw_seen(shape: torch.Size, generator: torch.Generator) -> Tensor:
     return scattered | region | (style > 1 - WHOLE)
 
 
-def draw_known(count: int, labels: int, generator: torch.Generator) -> Tensor:
+def _label_context(count: int, labels: int, generator: torch.Generator) -> Tensor:
     """Draw which labels (B, L) are given."""
     role, share = uniform(generator, 2, count, 1)
     some = (role < ALL_LABELS + SOME_LABELS * min(3, labels)) & (labels > 1)

@@ -11,11 +11,11 @@ from torch import Tensor
 from .. import _files
 from .._arrays import as_count
 from .._random import draw_seed, generator_for
-from ..engine import Belief, Problems, pack, unpack
+from ..engine import Belief, pack, unpack
 from ..engine.summaries import class_probabilities, moments
 from ..network import Network
 from ..training import History, fit
-from ..variables import Grid
+from ..variables import Data, Grid
 from .labels import Labels
 from .pixels import Pixels, read_pixels
 from .task import ImageTask
@@ -181,4 +181,4 @@ class ImageModel:
         size = max(1, VALUES_AT_ONCE // pixels.levels[0].numel())
         for start in range(0, len(pixels), size):
             rows = slice(start, start + size)
-            yield rows, Belief(self.network, Problems(pixels.values(rows), known=indices[rows]))
+            yield rows, Belief(self.network, Data(pixels.values(rows), latents=indices[rows]))

@@ -1,25 +1,40 @@
-"""Labelled images as a task for the trainer."""
+"""`ImageTask`: labelled images as a task for the trainer."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from .._random import generator_for, uniform
-from ..network import Architecture
-from ..training import Settings
-from ..variables import Batch, Grid, Kind, Latent, Scale, Schema
-from .masks import draw_known, draw_seen
+from .._random import generator_for
+from ..network import Architecture, Mixture
+from ..network.embeddings import PatchEmbedding
+from ..network.heads import TiedChannelsHead
+from ..training import LogLoss, NetworkSource, Settings
+from ..variables import Batch, Data, Grid, Kind, Latent, Scale, Schema
+from .masks import mask_images
 from .pixels import WHITE, Pixels
 
 USUAL_TOKENS, LARGEST_PATCH = 64, 8
 MOST_STEPS, MANY_VALUES = 14_000, 6_000_000
 USUAL_VALUES = 16  # In a token. More need a wider network, and steadier gradients.
-MOST_HELD_OUT, MOST_ASKED = 1000, 500
+MOST_HELD_OUT = 1000
+STEADY_SCALE = 0.5
 
 
-class ImageTask:
+@dataclass(frozen=True)
+class SteadyLoss(LogLoss):
+    """Shrinks the gradients of narrow components' means, which would drown out all the others."""
+
+    def data_loss(self, prediction: Mixture, index: Tensor, batch: Batch) -> Tensor:
+        logits, loc, log_scale = prediction.logits, prediction.loc, prediction.log_scale
+        shares = (log_scale.detach().exp() / STEADY_SCALE).clamp_max(1)
+        steadied = Mixture(torch.cat([logits, loc.detach().lerp(loc, shares), log_scale]))
+        return super().data_loss(steadied, index, batch)
+
+
+class ImageTask(NetworkSource):
     """Draws masked batches from most of the images, and validates on the rest."""
 
     def __init__(
@@ -44,43 +59,34 @@ class ImageTask:
             layers=4,
             heads=4 if crowded else 3,
             data_components=components,
-            halo=min(2, layout.patch[0] // 2),
-            tied_channels=crowded and channels > 1,
+            embedding=partial(PatchEmbedding, halo=min(2, layout.patch[0] // 2)),
+            data_head=TiedChannelsHead if crowded and channels > 1 else None,
         )
+        criterion = SteadyLoss if crowded or channels > 1 else LogLoss
+        self.criterion = criterion(data_weight=6 / max(1, len(latents)) ** 0.5)
         steps = default_steps(pixels.levels.numel())
         self.settings = Settings(
             steps=steps,
             batch_size=max(4, round((36 if crowded else 64) * shrink)),
-            steady_below=0.5 if crowded or channels > 1 else 0.0,
             learning_rate=4e-3,
             weight_decay=0.02,
             check_every=max(100, steps // 20),
-            data_weight=6 / max(1, len(latents)) ** 0.5,
             mixed_precision=True,
         )
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         """Return a training batch."""
         chosen = torch.randint(len(self.training_rows), (size,), generator=generator)
-        return self._pose(self.training_rows[chosen], generator)
+        return self._masked(self.training_rows[chosen], generator)
 
     def validation(self) -> Batch:
         """Return the held-out images. If they are few, each comes under several masks."""
         repeats = max(1, 4 * self.settings.batch_size // len(self.validation_rows))
-        return self._pose(self.validation_rows.repeat(repeats), generator_for(0))
+        return self._masked(self.validation_rows.repeat(repeats), generator_for(0))
 
-    def _pose(self, rows: Tensor, generator: torch.Generator) -> Batch:
-        x = self.pixels.values(rows)
-        batch = self.schema.examples(self.labels[rows], x)
-        mask = draw_seen(x.shape, generator)
-        shown, begun = map(self.schema.cut_mask, (mask, mask.any(-1, True).expand_as(mask)))
-        known = draw_known(len(rows), len(self.schema.latents), generator) & ~batch.latents.isnan()
-        # Neighbours teach nearly the same, so a sample of the hidden values is enough.
-        hidden = batch.seen & ~shown
-        most = max(MOST_ASKED, hidden[0].numel() // 8)
-        asked = uniform(generator, *hidden.shape) * hidden.sum((1, 2), True) < most
-        asked = hidden & (asked | begun)  # Pixels with some channels seen are rare.
-        return replace(batch, known=known, seen=batch.seen & shown, asked=asked)
+    def _masked(self, rows: Tensor, generator: torch.Generator) -> Batch:
+        data = Data(self.pixels.values(rows), latents=self.labels[rows])
+        return mask_images(self.schema, data.encode_examples(self.schema), generator)
 
 
 def default_steps(count: int) -> int:

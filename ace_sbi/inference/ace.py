@@ -1,43 +1,74 @@
-"""The trainer that an sbi script meets in place of NPE."""
+"""`ACE`: the trainer that an sbi script uses in place of `NPE`."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
 import torch
-from sbi.utils.torchutils import process_device
-from torch import Tensor
+from torch import Tensor, nn
 
-from .._arrays import as_array, column_names, float_type
+from .. import _files
+from .._arrays import as_array, as_count, column_names, float_type
+from .._devices import Device, as_device
+from .._random import seed_or_draw, seeded
 from .._warnings import warn
-from ..network import Network
+from ..engine.storage import with_prefix
+from ..network import Architecture, Network
+from ..network.embeddings import ModuleEmbedding
 from ..priors import Prior
-from ..training import History, fit
-from .data import MOST_HELD_OUT, Simulations, Sources, check_kind_names
-from .estimator import ACEEstimator, Origin
+from ..training import fit
+from . import storage
+from .data import MOST_HELD_OUT, DataFormat, Rounds, Simulations, check_kind_names, read_simulations
+from .declaration import declare, still_fits
+from .estimator import ACEEstimator
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
-from .task import SimulationTask, declare, still_fits
+from .record import Record
+from .summary import CURVES, empty_summary, extend_summary
+from .task import SimulationTask
 
 FEW_SIMULATIONS = 100  # For each parameter.
 OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
+MODULE_RATE = 2e-3  # Users' networks were designed for Adam at about this rate, or a lower one.
+PLAIN_STATE = "_names", "_exchangeable", "_spatial_dims", "_kinds", "_progress", "_seed", "_double"
+PROGRESS = "_trained_on", "_best_step", "summary"
 
 
 class ACE:
-    """Train the Amortized Conditioning Engine on simulations, and build its posterior.
+    """Trains the Amortized Conditioning Engine on simulations, and builds its posterior.
 
     Args:
-        prior: A torch or sbi distribution, a list of them, or a dict from name to a
-            one-dimensional torch or frozen SciPy distribution. None takes the simulated
-            parameters as the prior.
+        prior: A torch or sbi distribution, a list of them, or a dict from name to a torch or
+            frozen SciPy distribution. None takes the simulated parameters as the prior.
         parameter_names: By default the dict's keys, or the columns of a DataFrame of parameters.
         exchangeable: Whether axis 1 of x holds independent trials, padded with NaN.
+        spatial_dims: 2 if x is a field (N, H, W) or (N, H, W, C), and 3 for a volume.
+        embedding_net: As in sbi, a torch module from a batch of standardised x to features (N, F).
+            A copy of it is trained with the rest. It cannot read hidden entries.
+        architecture: The size of the network, and its embedding; by default what suits the data.
         x_kind: "constant", "lattice", "continuous" or "auto": one for all of x, for each channel
             or for each column. By default each is read from the simulations.
         device: Where the network runs.
         show_progress_bars: Whether training shows its progress.
         seed: Fixes the training. Without it, `torch.manual_seed` governs.
+
+    Attributes:
+        summary: For each call to `train`, its `epochs_trained`, `best_validation_loss` and whether
+            it `converged`. For each validation, the `steps` so far in that call, `training_loss`,
+            `validation_loss`, and the seconds since the one before, `epoch_durations_sec`.
+
+    Example:
+        >>> theta = prior.sample((10_000,))
+        >>> inference = ACE(prior).append_simulations(theta, simulator(theta))
+        >>> inference.train()
+        >>> draws = inference.build_posterior().sample((1000,), x=x_o)
     """
+
+    KIND = "trainer"
 
     def __init__(
         self,
@@ -45,26 +76,35 @@ class ACE:
         *,
         parameter_names: Sequence[str] | None = None,
         exchangeable: bool = False,
+        spatial_dims: int | None = None,
+        embedding_net: nn.Module | None = None,
+        architecture: Architecture | None = None,
         x_kind: str | Sequence[str] | None = None,
-        device: str | torch.device = "cpu",
+        device: Device = "cpu",
         show_progress_bars: bool = True,
         seed: int | None = None,
         **others: Any,
     ) -> None:
         refuse("ACE", others)
+        _check_network(embedding_net, architecture)
         self._source = prior
         self._prior = None if prior is None else Prior.of(prior, parameter_names)
         named = parameter_names is not None or isinstance(prior, Mapping)
         names = self._prior.names if self._prior and named else parameter_names
         names = [names] if isinstance(names, str) else names
         self._names: Sequence[str] | None = None if names is None else tuple(names)
-        self._exchangeable, self._kinds = exchangeable, check_kind_names(x_kind)
-        self._device, self._progress, self._seed = process_device(device), show_progress_bars, seed
+        self._exchangeable, self._kinds = bool(exchangeable), check_kind_names(x_kind)
+        self._spatial_dims = (
+            None if spatial_dims is None else as_count(spatial_dims, "spatial_dims", 3)
+        )
+        self._module, self._architecture = copy.deepcopy(embedding_net), architecture
+        self._device, self._progress = as_device(device), bool(show_progress_bars)
+        self._seed = None if seed is None else seed_or_draw(seed)
         self._simulations: Simulations | None = None
+        self._format: DataFormat | None = None
         self._estimator: ACEEstimator | None = None
-        self._sources, self._double = Sources(), False
-        self._trained_on, self._best_step = 0, 0
-        self.summary: dict[str, list[Any]] = {key: [] for key in _SUMMARY}
+        self._rounds, self._double = Rounds(), False
+        self._trained_on, self._best_step, self.summary = 0, 0, empty_summary()
 
     def append_simulations(
         self,
@@ -80,30 +120,63 @@ class ACE:
 
         Args:
             theta: Parameters (N, D).
-            x: Data (N, T), or (N, T, C) for C channels. NaN is "not observed". A row that is all
-                NaN, or holds inf, is a failed run.
+            x: Data (N, T), or (N, T, C) for C channels, or fields. NaN is "not observed". A row
+                that is all NaN, or holds inf, is a failed run.
             proposal: What theta was drawn from, if not the prior.
             exclude_invalid_x: False makes failed runs an error.
             data_device: Accepted for sbi's sake. Simulations move to `device` for training.
             locations: The times or covariates of the T points: (N, T), or (N, T, K).
+
+        Returns:
+            The trainer, so that `.train()` can follow.
         """
         earlier, (names, values) = self._simulations, self._read_parameters(theta)
-        new = Simulations.read(values, x, locations, self._exchangeable, earlier)
+        new, form = read_simulations(
+            values,
+            x,
+            locations,
+            None if earlier is None or self._format is None else (self._format, len(earlier)),
+            exchangeable=self._exchangeable,
+            spatial_dims=self._spatial_dims,
+            any_shape=self._module is not None,
+        )
         if self._source is None:
             if proposal is not None:
                 raise ValueError("A proposal is corrected towards the prior, so pass `ACE(prior)`.")
             everything = values if earlier is None else torch.cat([earlier.theta, values])
-            prior, sources = Prior.of(None, names, everything), self._sources
+            prior, rounds = Prior.of(None, names, everything), self._rounds
         else:
             prior, trained = Prior.of(self._prior, names), self._estimator is not None
             proposal = None if proposal is self._source else proposal
-            new, sources = self._sources.add(new, proposal, prior, may_wait=trained)
+            new, rounds = self._rounds.add(new, proposal, prior, may_wait=trained)
         new.report_failures(allowed=exclude_invalid_x is not False)
 
         self._simulations = new if earlier is None else earlier + new
-        self._prior, self._names, self._sources = prior, names, sources
+        self._prior, self._names, self._rounds, self._format = prior, names, rounds, form
         self._double |= float_type(theta) == torch.float64
         return self
+
+    def get_simulations(self, starting_round: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """Return copies of the appended simulations, failed runs included, as sbi does.
+
+        Args:
+            starting_round: The first round to return. Simulations from the prior are round 0, and
+                each call with a proposal adds one.
+
+        Returns:
+            theta (N, D), x (N, ...), and a mask (N, 1) that is true for those from the prior.
+        """
+        simulations, form = self._appended()
+        chosen = simulations[simulations.round >= starting_round]
+        theta = chosen.theta if self._double else chosen.theta.float()
+        x = form.shaped(chosen.x)
+        exact = torch.equal(x.float().double().nan_to_num(), x.nan_to_num())
+        return theta, x.float() if exact and not form.double else x, ~chosen.proposed[:, None]
+
+    def get_locations(self, starting_round: int = 0) -> Tensor | None:
+        """Return the locations (N, T, K) of `get_simulations(starting_round)`, if there are any."""
+        simulations, _ = self._appended()
+        return simulations[simulations.round >= starting_round].locations
 
     def train(
         self,
@@ -137,63 +210,67 @@ class ACE:
             retrain_from_scratch: Start from new weights.
             show_train_summary: Print the length of training and its best validation loss.
             checkpoint: A file from which the same call goes on after an interruption.
+
+        Returns:
+            An sbi density estimator, which `build_posterior` takes.
         """
         refuse("train", others)
         options = TrainOptions(
             training_batch_size, learning_rate, stop_after_epochs, max_num_epochs, clip_max_norm
         )
-        if self._simulations is None or self._prior is None:
-            raise ValueError("There is nothing to train on. Call `append_simulations(theta, x)`.")
+        appended, form = self._appended()
+        assert self._prior is not None
         if resume_training and self._estimator is None:
             raise ValueError("There is no training to resume. Call `train()` without it first.")
-        simulations = self._sources.select(
-            self._simulations, force_first_round_loss, discard_prior_samples
-        )
+        simulations = self._rounds.select(appended, force_first_round_loss, discard_prior_samples)
         _check_count(int((~simulations.failed).sum()), self._prior.dimension)
         training, validation = simulations.split(validation_fraction)
         start = None if retrain_from_scratch else self._earlier_network(simulations)
-        schema = start.schema if start else declare(self._prior, simulations[training], self._kinds)
-        task = SimulationTask(
-            schema, self._prior, simulations, training, validation, self._best_step
-        )
+        task = self._task(simulations, training, validation, start)
         done = self.summary["epochs_trained"][-1] if resume_training else 0
         settings, epoch = options.apply(task.settings, len(training), done)
-        network, history = fit(
-            task,
-            settings,
-            start=start,
-            checkpoint=checkpoint,
-            device=self._device,
-            seed=self._seed,
-            progress=self._progress,
-        )
+        # A user's module may draw from torch's global generator, as dropout does.
+        with nullcontext() if self._module is None else seeded(seed_or_draw(self._seed)):
+            network, history = fit(
+                task,
+                settings,
+                start=start,
+                checkpoint=checkpoint,
+                device=self._device,
+                seed=self._seed,
+                progress=self._progress,
+            )
 
-        held_out = simulations[validation[:MOST_HELD_OUT]]
-        had_rounds = bool(self._simulations.proposed.any())
-        origin = Origin(
+        had_rounds = bool(appended.proposed.any())
+        record = Record(
             prior=self._prior,
-            format=simulations.format,
+            format=form,
+            held_out=simulations[validation[:MOST_HELD_OUT]].data,
             double=self._double,
-            most_points=int(simulations.data.present.sum(1).max()),
+            most_points=int(simulations.present.flatten(1).sum(1).max()),
             had_rounds=had_rounds,
-            theta=held_out.theta,
-            data=held_out.data,
             count=len(training) + len(validation),
             narrowed=had_rounds and not simulations.proposed.any(),
         )
-        self._estimator, self._best_step = ACEEstimator(network, origin), history.best_step
+        self._estimator, self._best_step = ACEEstimator(network, record), history.best_step
         self._trained_on = self._trained_on if start else len(simulations)
-        self._summarize(history, done + -(-history.step // epoch), show_train_summary)
+        epochs = done + -(-history.step // epoch)
+        extend_summary(self.summary, history, settings, epochs)
+        if show_train_summary:
+            best = min(history.validation_loss)
+            print(f"Trained for {epochs} epochs. Best validation loss: {best:.4f}.")
         return self._estimator
 
     def build_posterior(
         self, density_estimator: ACEEstimator | None = None, prior: Any = None, **others: Any
     ) -> ACEPosterior:
-        """Return the posterior of the last training, or of an estimator that `train` returned.
+        """Return the posterior of the last training.
 
         Args:
-            density_estimator: What an earlier call to `train` returned.
-            prior: Another prior, as in `with_prior`.
+            density_estimator: What an earlier call to `train` returned, to use that instead.
+            prior: Another prior, as in `ACEPosterior.with_prior`.
+            others: sbi's `sample_with="direct"` and `posterior_parameters=` of a direct posterior
+                are accepted, and change nothing.
         """
         refuse("build_posterior", others)
         estimator = self._estimator if density_estimator is None else density_estimator
@@ -207,6 +284,107 @@ class ACE:
         posterior = ACEPosterior(estimator)
         return posterior if prior is None or prior is self._source else posterior.with_prior(prior)
 
+    def plot_summary(
+        self,
+        tags: Sequence[str] | str = ("training_loss", "validation_loss"),
+        *,
+        overlay: bool = False,
+        figsize: tuple[float, float] | None = None,
+    ) -> tuple[Any, Any]:
+        """Draw the curves of `summary`, as sbi's function of this name does from logs on disk.
+
+        Args:
+            tags: Any of "training_loss", "validation_loss" and "epoch_durations_sec".
+            overlay: Whether all curves share one panel.
+            figsize: The size in inches.
+
+        Returns:
+            The figure, and an array of its panels.
+        """
+        from ..plots.training import plot_curves
+
+        tags = [tags] if isinstance(tags, str) else list(tags)
+        if not tags or not set(tags) <= set(CURVES):
+            raise ValueError(f"tags are {tags}. Use some of {list(CURVES)}.")
+        if not self.summary["steps"]:
+            raise ValueError("There is nothing to plot before `train()`.")
+        curves = {tag: self.summary[tag] for tag in tags}
+        return plot_curves(self.summary["steps"], curves, overlay, figsize)
+
+    def to(self, device: Device) -> Self:
+        """Train on `device` from now on, and return the trainer."""
+        self._device = as_device(device)
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the prior, the simulations, the weights and the summary to one file.
+
+        Args:
+            path: The file. An earlier one there stays whole if this fails.
+
+        Example:
+            >>> inference.save("trainer.safetensors")
+            >>> inference = load("trainer.safetensors")  # Tomorrow.
+            >>> inference.append_simulations(more_theta, more_x).train()
+        """
+        storage.warn_if_custom(self._prior)
+        network, tensors = (None, {}) if self._estimator is None else storage.pack(self._estimator)
+        if self._simulations is not None:
+            tensors |= storage.pack_data("simulations", self._simulations)
+        if self._module is not None:  # Its first weights, for training from scratch.
+            tensors |= self._module.state_dict(prefix="embedding_net.")
+        description = {
+            "state": {name: getattr(self, name) for name in PLAIN_STATE + PROGRESS},
+            "prior": self._prior and self._prior.to_json(),
+            "rounds": self._rounds.to_json(),
+            "format": self._format and asdict(self._format),
+            "architecture": self._architecture and self._architecture.to_json(),
+            "embedding_net": self._module is not None,
+            "estimator": network,
+        }
+        _files.write(path, self.KIND, description, tensors)
+
+    @classmethod
+    def restore(
+        cls,
+        description: Mapping[str, Any],
+        tensors: Mapping[str, Tensor],
+        prior: Any = None,
+        embedding_net: nn.Module | None = None,
+    ) -> "ACE":
+        """Rebuild a trainer from the contents of its file, and from what that cannot hold."""
+        if description["embedding_net"] != (embedding_net is not None):
+            raise ValueError(
+                "This trainer has an `embedding_net`, whose code a file does not hold. Build the "
+                "module again, and call `load(path, embedding_net=...)`."
+                if embedding_net is None
+                else "This trainer has no `embedding_net`. Leave it out."
+            )
+        architecture = description["architecture"] and Architecture.from_json(
+            description["architecture"]
+        )
+        self = cls(embedding_net=embedding_net, architecture=architecture)
+        vars(self).update(description["state"])
+        self._rounds = Rounds(**description["rounds"])
+        if description["prior"]:
+            self._prior = Prior.from_json(description["prior"], prior)
+            self._source = self._prior if self._prior.has_density else None
+        if description["format"]:
+            self._format = DataFormat.from_json(description["format"])
+            self._simulations = Simulations(**with_prefix(tensors, "simulations."))
+        if description["estimator"]:
+            self._estimator = storage.unpack(
+                description["estimator"], tensors, prior, embedding_net
+            )
+        if self._module is not None:
+            self._module.load_state_dict(with_prefix(tensors, "embedding_net."))
+        return self
+
+    def _appended(self) -> tuple[Simulations, DataFormat]:
+        if self._simulations is None or self._format is None:
+            raise ValueError("There is nothing to train on. Call `append_simulations(theta, x)`.")
+        return self._simulations, self._format
+
     def _read_parameters(self, theta: Any) -> tuple[Sequence[str] | None, Tensor]:
         names = self._names or column_names(theta)
         values = as_array(theta, "theta", names).clone()
@@ -219,28 +397,48 @@ class ACE:
             )
         return names, values
 
+    def _task(
+        self, simulations: Simulations, training: Tensor, validation: Tensor, start: Network | None
+    ) -> SimulationTask:
+        prior, form, architecture = self._prior, self._appended()[1], self._architecture
+        assert prior is not None
+        if start is not None:
+            schema, architecture = start.schema, start.architecture
+        else:
+            schema = declare(prior, form, simulations[training].data, self._kinds)
+            if self._module is not None:
+                embedding = partial(ModuleEmbedding, shape=form.shape, module=self._module)
+                architecture = replace(architecture or Architecture(), embedding=embedding)
+        task = SimulationTask(
+            schema, prior, simulations, training, validation, architecture, self._best_step
+        )
+        if self._module is not None:
+            task.settings = replace(task.settings, learning_rate=MODULE_RATE, cuda_graph=False)
+        with seeded(0):
+            task.build().embedding.check(simulations[training].data)
+        return task
+
     def _earlier_network(self, simulations: Simulations) -> Network | None:
         """Return the network to go on from, unless the new simulations do not fit its variables."""
-        if self._estimator is None:
+        if self._estimator is None or self._prior is None:
             return None
-        network, trained = self._estimator.net, self._estimator.origin.prior
-        same_prior = trained is self._prior or self._source is not None
+        network, trained = self._estimator.net, self._estimator.record.prior
+        same_prior = self._source is not None or trained.to_json() == self._prior.to_json()
         same_names = self._names is None or trained.names == tuple(self._names)
         outgrown = (~simulations.proposed).sum() > OUTGROWN * self._trained_on
         usable = same_prior and same_names and not outgrown
-        return network if usable and still_fits(network.schema, simulations) else None
-
-    def _summarize(self, history: History, epochs: int, show: bool) -> None:
-        best = min(history.validation_loss)
-        self.summary["epochs_trained"].append(epochs)
-        self.summary["best_validation_loss"].append(best)
-        for key in ("steps", "training_loss", "validation_loss"):
-            self.summary[key] += getattr(history, key)
-        if show:
-            print(f"Trained for {epochs} epochs. Best validation loss: {best:.4f}.")
+        return network if usable and still_fits(network.schema, simulations.data) else None
 
 
-_SUMMARY = "epochs_trained", "best_validation_loss", "steps", "training_loss", "validation_loss"
+def _check_network(embedding_net: Any, architecture: Any) -> None:
+    if not isinstance(embedding_net, nn.Module | None):
+        raise TypeError(f"embedding_net must be a torch module, not {embedding_net!r}.")
+    if not isinstance(architecture, Architecture | None):
+        raise TypeError(f"architecture must be an `ace_sbi.Architecture`, not {architecture!r}.")
+    if embedding_net is not None and architecture is not None and architecture.embedding:
+        raise ValueError(
+            "embedding_net and the architecture's embedding do one job. Give only one."
+        )
 
 
 def _check_count(count: int, dimension: int) -> None:

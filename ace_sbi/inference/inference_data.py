@@ -1,6 +1,7 @@
-"""Posteriors, ours or sbi's, to ArviZ."""
+"""The export of a posterior, ours or sbi's, to ArviZ."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ from torch import Tensor
 from .._arrays import as_array, float_type
 from .._random import draw_seed, generator_for, seeded
 from ..export import CHAINS, to_arviz
-from .data import Observations
+from ..variables import Data
 from .estimator import ACEEstimator
 
 Simulator = Callable[..., Any]
@@ -18,7 +19,7 @@ Simulator = Callable[..., Any]
 
 def export_draws(
     estimator: ACEEstimator,
-    observations: Observations,
+    observations: Data,
     num_samples: int,
     simulator: Simulator | None,
     coords: Mapping[str, Any],
@@ -27,23 +28,23 @@ def export_draws(
     """Return ArviZ's container for one observation, or for several along "observation"."""
     generator, count = generator_for(seed), _whole_chains(num_samples)
     theta, effective = estimator.draw(count, observations, generator)
-    x, locations = observations.repeated(count)
-    rows = theta.flatten(0, 1)
-    if simulator is None:
-        blank = Observations(torch.full_like(x, torch.nan), locations)
-        predictive = estimator.fill(rows, blank, generator)
-    else:
-        arguments = () if locations is None else (_narrowest(locations.squeeze(-1)),)
-        predictive = _simulate(simulator, draw_seed(generator), x.shape, rows, *arguments)
+    form, data = estimator.record.format, observations.repeated(count)
+    rows, observed, predictive = theta.flatten(0, 1), form.shaped(observations.x), None
+    if simulator is not None:
+        places = () if data.locations is None else (_narrowest(data.locations.squeeze(-1)),)
+        shape = form.shaped(data.x).shape
+        predictive = _simulate(simulator, draw_seed(generator), shape, rows, *places)
+    elif estimator.predicts_data:
+        predictive = estimator.simulate(replace(data.hide(), latents=rows.double()), generator)
 
-    pick = 0 if len(observations.x) == 1 else slice(None)
+    pick = 0 if len(observations) == 1 else slice(None)
     latents = estimator.net.schema.latents
     return to_arviz(
         estimator.prior.names,
         theta[:, pick],
         prior=estimator.prior_draws(count, generator),
-        observed=observations.x[pick],
-        predictive=predictive.view(count, *observations.x.shape)[:, pick],
+        observed=observed[pick],
+        predictive=None if predictive is None else predictive.view(count, *observed.shape)[:, pick],
         sample_stats={"effective_sample_size": effective.expand(count, -1)[:, pick]},
         coords=coords,
         discrete=[latent.name for latent in latents if latent.num_classes],
@@ -51,10 +52,9 @@ def export_draws(
 
 
 def data_coordinates(
-    x: Any, observations: Observations, columns: Sequence[str] | None
+    x: Any, values: Tensor, locations: Tensor | None, columns: Sequence[str] | None
 ) -> dict[str, Any]:
-    """Label the data's axes by the user's own labels or locations, where there are any."""
-    values, locations = observations
+    """Label the axes of `values`, a batch read from x, by the user's labels or locations."""
     coords: dict[str, Any] = {"entry": columns}
     if isinstance(x, pd.DataFrame) and values.ndim == 3:
         return {"entry": x.index, "channel": x.columns}
@@ -90,6 +90,13 @@ def to_inference_data(
         simulator: Maps parameters (N, D) to data, for the posterior predictive draws.
         locations: Those of x, for an ACE posterior that was trained with them.
         seed: Fixes all draws.
+
+    Returns:
+        An `InferenceData` on ArviZ 0.x, and a `DataTree` on 1.x.
+
+    Example:
+        >>> both = [to_inference_data(each, x_o) for each in (ace_posterior, npe_posterior)]
+        >>> arviz.plot_forest(both, model_names=["ACE", "NPE"])
     """
     if isinstance(getattr(posterior, "posterior_estimator", None), ACEEstimator):
         if parameter_names is not None and list(parameter_names) != posterior.parameter_names:
@@ -118,7 +125,7 @@ def to_inference_data(
         prior=prior_draws,
         observed=batch[pick],
         predictive=predictive,
-        coords=data_coordinates(x, Observations(batch, None), None),
+        coords=data_coordinates(x, batch, None, None),
     )
 
 

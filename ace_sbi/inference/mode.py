@@ -1,4 +1,4 @@
-"""The most probable parameters."""
+"""`find_mode`: the search for the most probable parameters."""
 
 from collections.abc import Callable
 

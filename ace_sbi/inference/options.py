@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sbi.inference.posteriors.posterior_parameters import DirectPosteriorParameters
+
 from ..training import Settings
 
 _NO_SAMPLER = (
@@ -13,11 +15,10 @@ _NO_SAMPLER = (
 )
 _REASONS = {
     "density_estimator": "ACE is its own density estimator, and sizes its network to the data",
-    "embedding_net": "ACE embeds series, trials and channels itself",
     "logging_level": "ACE logs nothing; `inference.summary` holds the loss curves",
     "summary_writer": "ACE writes no logs; `inference.summary` holds the loss curves",
     "tracker": "ACE writes no logs; `inference.summary` holds the loss curves",
-    "num_atoms": "ACE sets the number of rivals in its loss for rounds itself",
+    "num_atoms": "ACE sets the number of atoms in its loss for rounds itself",
     "use_combined_loss": "simulations from the prior always keep their likelihood loss",
     "calibration_kernel": "ACE weighs all simulations alike; use rounds to focus on one x",
     "dataloader_kwargs": "ACE keeps the simulations in memory, and has no data loader",
@@ -33,7 +34,11 @@ def refuse(call: str, keywords: Mapping[str, Any]) -> None:
         reason = _REASONS.get(name, _NO_SAMPLER if name.endswith("_parameters") else None)
         if reason is None:
             raise TypeError(f"{call} got an unexpected keyword argument {name!r}.")
-        if value is not None and (name, value) != ("sample_with", "direct"):
+        direct = isinstance(value, DirectPosteriorParameters) or (name, value) == (
+            "sample_with",
+            "direct",
+        )
+        if value is not None and not direct:
             raise TypeError(f"{call} does not take `{name}`: {reason}. Leave it out.")
 
 
@@ -59,7 +64,6 @@ class TrainOptions:
         settings = replace(
             settings,
             batch_size=batch_size,
-            small_steps=settings.small_steps if self._leaves_length_to_ace(rows, settings) else 0,
             learning_rate=self.learning_rate or settings.learning_rate,
             clip_norm=self.clip_max_norm,
             check_every=min(max(25, 2 * epoch), 200),
@@ -75,8 +79,3 @@ class TrainOptions:
             most = min(settings.max_steps, int(self.max_num_epochs - epochs_done) * epoch)
             settings = replace(settings, max_steps=most, check_every=epoch)
         return settings, epoch
-
-    def _leaves_length_to_ace(self, rows: int, settings: Settings) -> bool:
-        """Tell whether batches may shrink. If epochs or batches are prescribed, they may not."""
-        prescribed = self.training_batch_size or self.max_num_epochs or self.stop_after_epochs
-        return not prescribed and rows >= settings.batch_size

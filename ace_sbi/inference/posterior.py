@@ -1,38 +1,255 @@
-"""The posterior that users hold."""
+"""`ACEPosterior`: the posterior that users hold."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
-from torch import Tensor
+from sbi.inference.posteriors import DirectPosterior
+from torch import Tensor, nn
 
 from .. import _files
-from .._arrays import as_array, as_shape, column_order
-from .._random import generator_for
+from .._arrays import as_array, as_rows, as_shape, column_order, float_type
+from .._random import generator_for, seeded
+from ..engine import Factor, NewPrior
+from ..engine.storage import with_prefix
+from ..variables import Data
 from . import storage
-from .change import change_prior
-from .data import Observations
 from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
 from .inference_data import data_coordinates, export_draws
-from .sbi_posterior import ONE_AT_A_TIME, SbiPosterior, Shape
+from .mode import find_mode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Shape = int | Sequence[int]
+ONE_AT_A_TIME = "Pass one at a time."
 
-class ACEPosterior(SbiPosterior):
+
+class ACEPosterior(DirectPosterior):
     """An sbi posterior that also takes new priors, fixed parameters and missing data.
 
-    NaN in `x` means "not observed". Without `x`, calls use the one given to `set_default_x`. A
-    posterior trained with locations takes `locations=` wherever it takes `x`.
+    `ACE.build_posterior` and `load` make one. NaN in `x` means "not observed". Without `x`, calls
+    use the one given to `set_default_x`. A posterior trained with locations takes `locations=`
+    wherever it takes `x`. sbi's options for rejection sampling and leakage are accepted and have
+    nothing to do, since no draw leaves the prior.
+
+    Example:
+        >>> posterior = inference.build_posterior().set_default_x(x_o)
+        >>> draws = posterior.sample((1000,))
+        >>> informed = posterior.with_prior({"rate": scipy.stats.norm(1.0, 0.1)})
     """
 
     KIND = "posterior"
+
+    def __init__(self, estimator: ACEEstimator) -> None:
+        with seeded(0):  # sbi tries its transform on draws from the prior.
+            super().__init__(estimator, estimator.prior.distribution)
+        self._estimator, self._format = estimator, estimator.record.format
+        self._locations: Tensor | None = None
+        self._purpose = f"It draws {self.parameter_names} from the Amortized Conditioning Engine."
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The names of the D columns of a draw."""
+        return list(self._estimator.prior.names)
+
+    def set_default_x(self, x: Any, *, locations: Any = None) -> Self:
+        """Use an observation in the calls that are given none.
+
+        Args:
+            x: The observation, with or without a batch axis of length 1.
+            locations: Those of x.
+
+        Returns:
+            The posterior itself.
+        """
+        data = self._format.read(x, locations)
+        values, places = self._format.shaped(data.x), data.locations
+        self._x = values.to(self._device, float_type(x), copy=True)
+        if not torch.equal(self._x.cpu().double().nan_to_num(), values.nan_to_num()):
+            self._x = values.to(self._device, copy=True)
+        self._locations, self._map = None if places is None else places.clone(), None
+        return self
+
+    def sample(
+        self,
+        sample_shape: Shape = (),
+        x: Any = None,
+        max_sampling_batch_size: int | None = None,
+        show_progress_bars: bool = True,
+        reject_outside_prior: bool = True,
+        max_sampling_time: float | None = None,
+        return_partial_on_timeout: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Draw parameters jointly, given one observation.
+
+        Args:
+            sample_shape: The number of draws, such as (1000,).
+            x: The observation, in the shape of one simulation. NaN is "not observed".
+            locations: Those of x, (T,) or (T, K).
+            seed: Fixes the draws. Without it, `torch.manual_seed` governs.
+
+        Returns:
+            Draws (*sample_shape, D), in the type of the simulated parameters.
+
+        Example:
+            >>> posterior.sample((1000,), x=x_o, seed=0).shape
+            torch.Size([1000, 2])
+        """
+        observation = self._one(x, locations, "Use `sample_batched` for several.")
+        return self._draw(sample_shape, observation, seed).squeeze(-2)
+
+    def sample_batched(
+        self,
+        sample_shape: Shape,
+        x: Any,
+        max_sampling_batch_size: int | None = None,
+        show_progress_bars: bool = True,
+        reject_outside_prior: bool = True,
+        max_sampling_time: float | None = None,
+        return_partial_on_timeout: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Draw parameters jointly, for each of B observations.
+
+        Args:
+            sample_shape: The number of draws for each, such as (1000,).
+            x: The observations, (B, ...).
+            locations: (B, T) or (B, T, K), or one set for them all.
+            seed: Fixes the draws.
+
+        Returns:
+            Draws (*sample_shape, B, D).
+        """
+        return self._draw(sample_shape, self._many(x, locations), seed)
+
+    def log_prob(
+        self,
+        theta: Any,
+        x: Any = None,
+        norm_posterior: bool = True,
+        track_gradients: bool = False,
+        leakage_correction_params: dict | None = None,
+        *,
+        locations: Any = None,
+    ) -> Tensor:
+        """Score parameters under the density that `sample` draws from.
+
+        Args:
+            theta: Parameters (N, D) or (D,).
+            x: One observation.
+            track_gradients: Whether gradients flow back to theta.
+            locations: Those of x.
+
+        Returns:
+            Normalised log-probabilities (N,), which are -inf outside the prior.
+
+        Example:
+            >>> posterior.log_prob(posterior.sample((1000,), x=x_o), x=x_o).mean()
+        """
+        observation = self._one(x, locations, "Use `log_prob_batched` for several.")
+        with torch.set_grad_enabled(track_gradients):
+            rows = self._parameters(theta)
+            scores = self._estimator.score(rows.reshape(-1, 1, rows.shape[-1]), observation)
+            return scores.view(rows.shape[:-1]).to(self._device)
+
+    def log_prob_batched(
+        self,
+        theta: Any,
+        x: Any,
+        norm_posterior: bool = True,
+        track_gradients: bool = False,
+        leakage_correction_params: dict | None = None,
+        *,
+        locations: Any = None,
+    ) -> Tensor:
+        """Score parameters for each of B observations.
+
+        Args:
+            theta: Parameters (S, B, D), or (B, D) for one row each.
+            x: The observations, (B, ...).
+            track_gradients: Whether gradients flow back to theta.
+            locations: Those of x.
+
+        Returns:
+            Log-probabilities (S, B), or (1, B).
+        """
+        observations = self._many(x, locations)
+        with torch.set_grad_enabled(track_gradients):
+            rows, count = self._parameters(theta), len(observations)
+            rows = rows[None] if rows.ndim == 2 else rows
+            if rows.shape[-2] not in (1, count):
+                raise ValueError(
+                    f"theta has shape {tuple(rows.shape)}, but x holds {count} observations. "
+                    f"Expected (S, {count}, {rows.shape[-1]}); for one observation use `log_prob`."
+                )
+            scores = self._estimator.score(rows.flatten(0, -3), observations)
+            return scores.view(*rows.shape[:-2], count).to(self._device)
+
+    def potential(
+        self, theta: Any, x: Any = None, track_gradients: bool = False, *, locations: Any = None
+    ) -> Tensor:
+        """Return `log_prob` of the same arguments, under the name by which sbi's tools ask."""
+        return self.log_prob(theta, x, track_gradients=track_gradients, locations=locations)
+
+    def leakage_correction(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Return 1 for any x: all the mass lies inside the prior."""
+        return torch.ones((), device=self._device)
+
+    def map(
+        self,
+        x: Any = None,
+        num_iter: int = 300,
+        num_to_optimize: int = 32,
+        learning_rate: float = 0.01,
+        init_method: str | Tensor = "posterior",
+        num_init_samples: int = 1000,
+        save_best_every: int = 10,
+        show_progress_bars: bool = False,
+        force_update: bool = False,
+        *,
+        locations: Any = None,
+        seed: int | None = 0,
+    ) -> Tensor:
+        """Find the most probable parameters. Step sizes adapt, so `learning_rate` is not used.
+
+        Args:
+            x: One observation.
+            num_iter: The most steps to take.
+            num_to_optimize: How many of the best starting points to climb from.
+            init_method: "posterior" to start from draws, or the starting points (N, D).
+            num_init_samples: The number of those draws.
+            locations: Those of x.
+            seed: Fixes the draws.
+
+        Returns:
+            The mode, (1, D).
+        """
+        estimator, observation = self._estimator, self._one(x, locations, ONE_AT_A_TIME)
+        if not isinstance(init_method, str):
+            starts = estimator.product.fix(self._parameters(init_method).detach().clone())
+        elif init_method == "posterior":
+            starts = self._draw(num_init_samples, observation, seed)[:, 0].cpu()
+        else:
+            raise ValueError(f"init_method must be 'posterior' or a tensor, not {init_method!r}.")
+
+        belief = estimator.condition(observation)
+
+        def log_prob(theta: Tensor) -> Tensor:
+            return belief.log_prob(theta[:, None])[:, 0]
+
+        mode = find_mode(log_prob, starts, estimator.product.movable, num_to_optimize, num_iter)
+        return estimator.inside(mode.to(estimator.dtype)).to(self._device)
 
     def with_prior(self, prior: Any, *, corrected: bool = True) -> "ACEPosterior":
         """Return the posterior under another prior, with no training.
@@ -42,21 +259,41 @@ class ACEPosterior(SbiPosterior):
                 `Histogram`, or one joint distribution. Parameters that the dict leaves out have
                 the training prior.
             corrected: False gives the network's own reading of the priors' histograms, as in the
-                paper, without the importance weights that correct it.
+                paper, without any of the importance weights that correct it.
+
+        Example:
+            >>> informed = posterior.with_prior({"rate": scipy.stats.norm(1.0, 0.1)})
+            >>> draws = informed.sample((1000,), x=x_o)
         """
         estimator = self._amortized("with_prior")
-        conditions = replace(estimator.conditions, corrected=corrected)
-        new, conditions = change_prior(estimator.origin.prior, conditions, prior)
-        if not corrected and conditions.joint_ratio is not None:
-            raise ValueError("Histograms cannot express a joint prior. Leave `corrected` on.")
-        return self._sibling(estimator.under(new, conditions))
+        ratio = NewPrior(estimator.net.schema, estimator.record.prior, prior)
+        if not corrected and (ratio.joint or estimator.factors):
+            raise ValueError(
+                "Histograms cannot express a joint prior or another factor. Leave `corrected` on."
+            )
+        return self._under(prior_ratio=ratio, weighted=corrected)
 
     def given(self, values: Mapping[Any, Any]) -> "ACEPosterior":
-        """Return the posterior with some parameters fixed, by name or column number."""
+        """Return the posterior with some parameters fixed. Its draws keep all D columns.
+
+        Args:
+            values: A dict from name or column number to the value.
+
+        Example:
+            >>> draws = posterior.given({"rate": 1.0}).sample((1000,), x=x_o)
+        """
         estimator = self._amortized("given")
-        return self._sibling(
-            estimator.under(estimator.prior, estimator.conditions.with_given(values))
-        )
+        return self._under(fixed={**estimator.fixed, **estimator.net.schema.by_position(values)})
+
+    def with_factor(self, factor: Factor) -> "ACEPosterior":
+        """Return this posterior times one more factor, normalised. The result cannot be saved.
+
+        Args:
+            factor: An instance of a subclass of `ace_sbi.Factor`, which has an example.
+        """
+        if not isinstance(factor, Factor):
+            raise TypeError(f"factor must be an instance of `ace_sbi.Factor`, not {factor!r}.")
+        return self._under(factors=(*self._estimator.factors, factor), weighted=True)
 
     def predict(
         self,
@@ -66,45 +303,74 @@ class ACEPosterior(SbiPosterior):
         locations: Any = None,
         seed: int | None = None,
     ) -> Tensor:
-        """Return joint draws (*sample_shape, *x.shape) of x, with only its NaN filled in."""
-        observations, shape = self._many(x, locations), as_shape(sample_shape)
-        generator, count = generator_for(seed), math.prod(shape)
-        theta = self._estimator.draw(count, observations, generator).values.flatten(0, 1)
-        repeated = observations.repeated(count)
-        filled = self._estimator.fill(theta, repeated, generator)
+        """Draw the missing values of an observation jointly, as for a forecast.
+
+        Args:
+            sample_shape: The number of draws, such as (1000,).
+            x: One observation or several, with NaN for the values to draw.
+            locations: Those of x, the missing values' included.
+            seed: Fixes the draws.
+
+        Returns:
+            Copies of x, (*sample_shape, *x.shape), with only the NaN changed.
+
+        Example:
+            >>> x_o[15:] = torch.nan
+            >>> futures = posterior.predict((1000,), x=x_o)[:, 15:]
+        """
+        belief, shape = self._estimator.condition(self._many(x, locations)), as_shape(sample_shape)
         x = self._x.squeeze(0) if x is None else x
-        form = self._estimator.origin.format
-        filled = filled.view(shape + as_array(x, "x").shape)
-        if order := column_order(x, form.labels(x)):
+        filled = belief.predict(math.prod(shape), seed=seed).view(shape + as_array(x, "x").shape)
+        if order := column_order(x, self._format.labels(x)):
             filled = filled[..., torch.tensor(order).argsort()]
-        return filled.to(self._device, form.float_type(x))
+        return filled.to(self._device, self._format.float_type(x))
 
     def simulate(self, theta: Any, *, locations: Any = None, seed: int | None = None) -> Tensor:
-        """Return one data set for each row of `theta`, from the network and not the simulator."""
-        form, rows = self._estimator.origin.format, self._parameters(theta)
-        places = form.read_locations(locations, len(rows), None)
-        length = form.shape[0] if places is None else places.shape[1]
-        blank = rows.new_full((len(rows), length, *form.shape[1:]), torch.nan)
-        x = self._estimator.fill(rows, Observations(blank, places), generator_for(seed))
-        return x.to(self._device, torch.float64 if form.double else torch.float32)
+        """Draw data from what was learnt of the simulator, without running it.
+
+        Args:
+            theta: Parameters (N, D) or (D,).
+            locations: Where to simulate: (N, T) or (N, T, K), or one set for all rows.
+            seed: Fixes the draws.
+
+        Returns:
+            One data set for each row, (N, ...).
+        """
+        blank = self._format.blank(self._parameters(theta).detach(), locations)
+        x = self._format.shaped(self._estimator.simulate(blank, generator_for(seed)))
+        return x.to(self._device, torch.float64 if self._format.double else torch.float32)
 
     def log_likelihood(self, x: Any, theta: Any, *, locations: Any = None) -> Tensor:
-        """Return the network's log p(x | theta) for each row of `theta`.
+        """Score data under what was learnt of the simulator.
 
-        `x` is one observation, or one for each row. The result is a mass for columns on a
-        lattice, and else a density in the user's units.
+        Args:
+            x: One observation, or one for each row of theta. Values that are NaN are left out.
+            theta: Parameters (N, D) or (D,).
+            locations: Those of x.
+
+        Returns:
+            log p(x | theta), (N,): a mass on a lattice, and else a density in your units.
         """
-        estimator, observations = self._estimator, self._many(x, locations)
-        rows = estimator.origin.prior.snap(self._parameters(theta))
-        if len(observations.x) == 1:
-            observations = observations.rows(torch.zeros(len(rows), dtype=torch.long))
-        return estimator.engine.log_likelihood(rows, *observations).to(
-            self._device, estimator.dtype
-        )
+        data, rows = self._many(x, locations), self._parameters(theta)
+        data = data.repeated(len(rows)) if len(data) == 1 else data
+        scores = self._estimator.log_likelihood(replace(data, latents=rows))
+        return scores.to(self._device, self._estimator.dtype)
 
     def check(self, x: Any = None, *, locations: Any = None) -> Check:
-        """Say whether the simulator could have produced x, and which entries it could not."""
-        if self._estimator.origin.had_rounds:
+        """Test whether the simulator could have produced an observation.
+
+        Args:
+            x: One observation.
+            locations: Those of x.
+
+        Returns:
+            A `Check`, with a p-value and the entries that stand out. Print it for the verdict.
+
+        Example:
+            >>> print(posterior.check(x_o))
+            x is like the simulations (p = 0.41, among 1000 held-out simulations).
+        """
+        if self._estimator.record.had_rounds:
             raise ValueError(
                 "After rounds with a proposal, the simulations crowd around one observation and "
                 "no longer show what is ordinary. Call `check` on the first round's posterior."
@@ -122,7 +388,7 @@ class ACEPosterior(SbiPosterior):
         num_samples: int = 500,
         seed: int | None = None,
     ) -> Diagnosis:
-        """Test calibration and the recovery of true parameters. Print the result, or `.plot()` it.
+        """Test calibration and the recovery of true parameters.
 
         Args:
             theta, x, locations: Fresh simulations; by default those held out in training.
@@ -130,13 +396,20 @@ class ACEPosterior(SbiPosterior):
             prior: A new prior under which to test, as in `with_prior`.
             num_samples: Draws for each simulation.
             seed: Fixes the draws and the hidden entries.
+
+        Returns:
+            A `Diagnosis`. Print it for the findings, or call its `plot()`.
+
+        Example:
+            >>> print(posterior.diagnose(missing=0.3))
         """
-        estimator = (self if prior is None else self.with_prior(prior))._estimator
+        estimator, cases = (self if prior is None else self.with_prior(prior))._estimator, None
         if (theta is None) != (x is None):
             raise ValueError("Pass both theta and x of fresh simulations, or neither.")
-        cases = None if x is None else (self._parameters(theta), self._many(x, locations))
-        if cases and len(cases[0]) != len(cases[1].x):
-            raise ValueError(f"theta has {len(cases[0])} rows, but x has {len(cases[1].x)}.")
+        if x is not None:
+            cases = replace(self._many(x, locations), latents=(rows := self._parameters(theta)))
+            if len(rows) != len(cases):
+                raise ValueError(f"theta has {len(rows)} rows, but x has {len(cases)}.")
         return diagnose(estimator, cases, missing, num_samples, generator_for(seed))
 
     def plot_prior_update(
@@ -147,12 +420,22 @@ class ACEPosterior(SbiPosterior):
         locations: Any = None,
         seed: int | None = None,
     ) -> "Figure":
-        """Draw the prior, the likelihood and the posterior side by side."""
+        """Draw the prior, the likelihood and the posterior side by side.
+
+        Args:
+            x: One observation.
+            num_samples: The number of draws in each panel.
+            locations: Those of x.
+            seed: Fixes the draws.
+
+        Returns:
+            A matplotlib figure.
+        """
         from ..plots import plot_prior_update
 
         estimator, observation = self._estimator, self._one(x, locations, ONE_AT_A_TIME)
-        trained, generator = estimator.origin.prior, generator_for(seed)
-        plain = estimator.under(*change_prior(trained, estimator.conditions, None))
+        trained, generator = estimator.record.prior, generator_for(seed)
+        plain = estimator.under(prior_ratio=None)
         likely = plain.draw(num_samples, observation, generator).values[:, 0]
         return plot_prior_update(
             trained.names,
@@ -172,7 +455,7 @@ class ACEPosterior(SbiPosterior):
         coords: Mapping[str, Any] | None = None,
         seed: int | None = None,
     ) -> Any:
-        """Return ArviZ's container, with a variable for each parameter and the data as "x".
+        """Export draws to ArviZ, with a variable for each parameter and the data as "x".
 
         Args:
             x: One observation, or several, which then lie along the dimension "observation".
@@ -182,37 +465,86 @@ class ACEPosterior(SbiPosterior):
             locations: Those of x.
             coords: The name and labels of each axis of the data; by default those of x.
             seed: Fixes all draws.
-        """
-        estimator, observations = self._estimator, self._many(x, locations)
-        coords = coords or data_coordinates(x, observations, estimator.origin.format.columns)
-        return export_draws(estimator, observations, num_samples, simulator, coords, seed)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a file that `ace_sbi.load` reads. An earlier file stays whole if this fails."""
-        default = None if self._x is None else self._many(None, None)
-        _files.write(path, self.KIND, *storage.pack(self._estimator, default))
+        Returns:
+            An `InferenceData` on ArviZ 0.x, and a `DataTree` on 1.x.
+
+        Example:
+            >>> arviz.summary(posterior.to_inference_data(x_o))
+        """
+        data, form = self._many(x, locations), self._format
+        coords = coords or data_coordinates(x, form.shaped(data.x), data.locations, form.columns)
+        return export_draws(self._estimator, data, num_samples, simulator, coords, seed)
+
+    def save(self, path: str | PathLike[str], *, observation: bool = True) -> None:
+        """Write a file that `ace_sbi.load` opens.
+
+        Args:
+            path: The file. An earlier one there stays whole if this fails.
+            observation: Whether to keep the default observation. Leave it out to share the file.
+        """
+        description, tensors = storage.pack(self._estimator)
+        storage.warn_if_custom(self._estimator.record.prior, self._estimator.prior)
+        if observation and self._x is not None:
+            tensors |= storage.pack_data("default", self._many(None, None))
+        _files.write(path, self.KIND, description, tensors)
 
     @classmethod
     def restore(
-        cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor], prior: Any = None
+        cls,
+        description: Mapping[str, Any],
+        tensors: Mapping[str, Tensor],
+        prior: Any = None,
+        embedding_net: nn.Module | None = None,
     ) -> "ACEPosterior":
-        """Rebuild a posterior from the contents of its file."""
-        estimator, default = storage.unpack(description, tensors, prior)
-        if default is None:
-            return cls(estimator)
-        x = default.x if estimator.origin.format.double else default.x.tolist()
-        return cls(estimator).set_default_x(x, locations=default.locations)
+        """Rebuild a posterior from the contents of its file, and from what that cannot hold."""
+        self = cls(storage.unpack(description, tensors, prior, embedding_net))
+        if not (default := with_prefix(tensors, "default.")):
+            return self
+        x = self._format.shaped(default["x"])
+        return self.set_default_x(
+            x if self._format.double else x.tolist(), locations=default.get("locations")
+        )
 
     @classmethod
     def load(cls, filename: str | PathLike[str], map_location: Any = None) -> "ACEPosterior":
-        """Open a saved posterior, as `ace_sbi.load` does. sbi's own `load` would unpickle it."""
+        """Open a saved posterior, as `ace_sbi.load` does. sbi's own `load` would unpickle it.
+
+        Args:
+            filename: What `save` wrote.
+            map_location: The device to put it on; by default the CPU.
+        """
         kind, description, tensors = _files.read(filename)
         if kind != cls.KIND:
             raise ValueError(f"{filename} holds no posterior, but a saved {kind}.")
         return cls.restore(description, tensors).to(map_location or "cpu")
 
+    def _draw(self, sample_shape: Shape, observations: Data, seed: int | None) -> Tensor:
+        shape = as_shape(sample_shape)
+        draws = self._estimator.draw(math.prod(shape), observations, generator_for(seed)).values
+        return draws.view(shape + draws.shape[1:]).to(self._device)
+
+    def _one(self, x: Any, locations: Any, instead: str) -> Data:
+        return self._format.read_one(*self._or_default(x, locations), instead)
+
+    def _many(self, x: Any, locations: Any) -> Data:
+        return self._format.read(*self._or_default(x, locations))
+
+    def _or_default(self, x: Any, locations: Any) -> tuple[Any, Any]:
+        if x is not None:
+            return x, locations
+        if self._x is None:
+            raise ValueError("There is no observation. Pass `x=`, or call `set_default_x` first.")
+        return self._x, self._locations if locations is None else locations
+
+    def _process_x(self, x: Any) -> Tensor:
+        return self._format.shaped(self._format.read(x).x).to(self._device, float_type(x))
+
+    def _parameters(self, theta: Any) -> Tensor:
+        return as_rows(theta, "theta", self._estimator.prior.names, stacked=True, gradients=True)
+
     def _amortized(self, call: str) -> ACEEstimator:
-        if self._estimator.origin.narrowed:
+        if self._estimator.record.narrowed:
             raise ValueError(
                 f"`{call}` needs the whole prior, but training cut it down to a proposal. Use the "
                 "first round's posterior, or train with simulations from the prior as well, with "
@@ -220,12 +552,11 @@ class ACEPosterior(SbiPosterior):
             )
         return self._estimator
 
-    def _sibling(self, estimator: ACEEstimator) -> "ACEPosterior":
-        other = ACEPosterior(estimator)
+    def _under(self, **changes: Any) -> "ACEPosterior":
+        other = ACEPosterior(self._estimator.under(**changes))
         other._x, other._locations = self._x, self._locations
         return other
 
     @cached_property
     def _checker(self) -> Checker:
-        origin = self._estimator.origin
-        return Checker(self._estimator.engine, origin.format, origin.data)
+        return Checker(self._estimator.net, self._format, self._estimator.record.held_out)

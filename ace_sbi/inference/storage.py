@@ -1,76 +1,81 @@
-"""An estimator as JSON and tensors."""
+"""An estimator as JSON and tensors, for the files of a posterior and of a trainer."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import engine
 from .._warnings import warn
+from ..engine import NewPrior
+from ..engine.storage import with_prefix
 from ..priors import Prior
-from .change import change_prior
-from .data import DataFormat, Observations
-from .estimator import ACEEstimator, Origin
+from ..variables import Data
+from .data import DataFormat
+from .estimator import ACEEstimator
+from .record import Record
 
 FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
 
 
-def pack(
-    estimator: ACEEstimator, default: Observations | None
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Return what `unpack` needs to rebuild an estimator and its default observation."""
-    origin, conditions = estimator.origin, estimator.conditions
-    changed = estimator.prior is not origin.prior
-    custom = [prior for prior in {origin.prior, estimator.prior} if not prior.storable]
-    if len(custom) > 1:
+def pack(estimator: ACEEstimator) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return what `unpack` needs to rebuild an estimator."""
+    record = estimator.record
+    changed = estimator.prior is not record.prior
+    if estimator.factors:
+        raise ValueError(
+            f"This posterior has a factor of your own, {type(estimator.factors[0]).__name__}, "
+            "whose code a file cannot hold. Save the posterior from before you added it, and add "
+            "it again after loading."
+        )
+    if changed and not (record.prior.storable or estimator.prior.storable):
         raise ValueError(
             "The training prior and the new prior are both custom objects, which a file cannot "
             "hold. Save the posterior from before `with_prior`, and apply it again after loading."
         )
-    if custom:
+    description, tensors = engine.pack(estimator.net)
+    description |= {
+        "training_prior": record.prior.to_json(),
+        "new_prior": estimator.prior.to_json() if changed else None,
+        "new_prior_is_custom": changed and not estimator.prior.storable,
+        "given": list(estimator.fixed.items()),
+        "weighted": estimator.weighted,
+        "format": asdict(record.format),
+        "training": {name: getattr(record, name) for name in FACTS},
+    }
+    return description, tensors | pack_data("held_out", record.held_out)
+
+
+def unpack(
+    description: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    prior: Any,
+    embedding_net: nn.Module | None,
+) -> ACEEstimator:
+    """Undo `pack`. `prior` and `embedding_net` are what the file could not hold, if anything."""
+    for_training, for_new = (None, prior) if description["new_prior_is_custom"] else (prior, None)
+    record = Record(
+        prior=Prior.from_json(description["training_prior"], for_training),
+        format=DataFormat.from_json(description["format"]),
+        held_out=Data(**with_prefix(tensors, "held_out.")),
+        **description["training"],
+    )
+    network = engine.unpack(description, tensors, embedding_net)
+    new = description["new_prior"] and Prior.from_json(description["new_prior"], for_new)
+    ratio, fixed = NewPrior(network.schema, record.prior, new), dict(description["given"])
+    return ACEEstimator(network, record, ratio, fixed, weighted=description["weighted"])
+
+
+def pack_data(name: str, data: Data) -> dict[str, Tensor]:
+    """Return the tensors of some data, with `name` and a dot before their own names."""
+    return {f"{name}.{key}": tensor for key, tensor in data.tensors.items()}
+
+
+def warn_if_custom(*priors: Prior | None) -> None:
+    """Say how to load a file that could not hold one of these priors."""
+    if not all(prior is None or prior.storable for prior in priors):
         warn(
             "The prior is a custom object, which a file cannot hold. Keep it, and open this file "
             "with `load(path, prior=...)`."
         )
-    description, tensors = engine.pack(estimator.net)
-    description |= {
-        "training_prior": origin.prior.to_json(),
-        "new_prior": estimator.prior.to_json() if changed else None,
-        "new_prior_is_custom": changed and not estimator.prior.storable,
-        "given": list(conditions.given.items()),
-        "corrected": conditions.corrected,
-        "format": asdict(origin.format),
-        "training": {name: getattr(origin, name) for name in FACTS},
-    }
-    tensors["held_out.theta"] = origin.theta
-    for name, data in (("held_out", origin.data), ("default", default)):
-        parts = data._asdict().items() if data else ()
-        tensors |= {f"{name}.{key}": part for key, part in parts if part is not None}
-    return description, tensors
-
-
-def unpack(
-    description: Mapping[str, Any], tensors: Mapping[str, Tensor], prior: Any
-) -> tuple[ACEEstimator, Observations | None]:
-    """Undo `pack`. `prior` is the custom prior that could not be stored, if there was one."""
-    for_training, for_new = (None, prior) if description["new_prior_is_custom"] else (prior, None)
-    form = description["format"]
-    tuples = {key: form[key] and tuple(form[key]) for key in ("shape", "columns")}
-
-    def data(name: str) -> Observations:
-        return Observations(tensors[f"{name}.x"], tensors.get(f"{name}.locations"))
-
-    origin = Origin(
-        prior=Prior.from_json(description["training_prior"], for_training),
-        format=DataFormat(**form | tuples),
-        theta=tensors["held_out.theta"],
-        data=data("held_out"),
-        **description["training"],
-    )
-    estimator = ACEEstimator(engine.unpack(description, tensors), origin)
-    conditions = replace(estimator.conditions, corrected=description["corrected"])
-    conditions = conditions.with_given(dict(description["given"]))
-    new = description["new_prior"] and Prior.from_json(description["new_prior"], for_new)
-    estimator = estimator.under(*change_prior(origin.prior, conditions, new))
-    return estimator, data("default") if "default.x" in tensors else None

@@ -1,46 +1,42 @@
-"""More independent trials than any simulation had.
+"""`OtherTrials`: the factor for more independent trials than any simulation had.
 
 The posterior of all trials is the product of those of groups, over the prior once for each group
-but the first. The first group is conditioned on, and the others act on it as a new prior does.
+but the first. The network reads the first group, and the others are a factor.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from .._random import generator_for
 from .._warnings import warn
-from ..engine import Belief, Conditions, Problems
+from ..engine import Belief, Draws, Factor
 from ..network import Network
 from ..priors import Prior
+from ..variables import Data
 
 SAFE_GROUPS, MOST_GROUPS = 10, 100
 
 
 @dataclass(frozen=True)
-class _OtherGroups:
-    others: Belief
+class OtherTrials(Factor):
+    """The likelihood of further groups of trials: each one's posterior over the training prior."""
+
+    groups: Belief
     prior: Prior
-    conditions: Conditions
+    uses_data = True
 
-    def __call__(self, theta: Tensor) -> Tensor:
-        rows = theta.reshape(-1, 1, theta.shape[-1])
-        gains = (self.others.log_prob(rows) - self.prior.log_prob(rows)).sum(1)
-        return gains.view(theta.shape[:-1]) + self.conditions.log_ratio(theta)
+    def log_weight(self, draws: Draws) -> Tensor:
+        theta = draws.theta.transpose(0, 1)
+        return (self.groups.log_prob(theta) - self.prior.log_prob(theta)).sum(1)[None]
 
 
-def pool_trials(
-    network: Network,
-    x: Tensor,
-    locations: Tensor | None,
-    conditions: Conditions,
-    prior: Prior,
-    most: int,
-) -> tuple[Tensor, Conditions]:
-    """Return x (1, T, C) with only its first group left, and conditions that hold the others."""
-    (trials,) = (~x[0].isnan().all(-1)).nonzero().T
+def pool_trials(network: Network, data: Data, prior: Prior, most: int) -> tuple[Data, OtherTrials]:
+    """Split one data set into groups of at most `most` trials: the first, and the rest."""
+    (trials,), x, locations = data.present[0].nonzero().T, data.x, data.locations
     count = math.ceil(len(trials) / most)
     excess = f"x has {len(trials)} trials, and no simulation had more than {most}."
     if len(x) > 1 or count > MOST_GROUPS or not prior.has_density:
@@ -60,11 +56,5 @@ def pool_trials(
     trials = trials[torch.randperm(len(trials), generator=generator_for(0))]
     groups = [trials[i::count] for i in range(count)]
 
-    def gather(values: Tensor) -> Tensor:
-        return torch.nn.utils.rnn.pad_sequence([values[0, g] for g in groups[1:]], True, torch.nan)
-
-    others = Belief(network, Problems(gather(x), None if locations is None else gather(locations)))
-    first = torch.full_like(x, torch.nan).index_copy_(1, groups[0], x[:, groups[0]])
-    return first, replace(
-        conditions, joint_ratio=_OtherGroups(others, prior, conditions), corrected=True
-    )
+    grouped = data.map(lambda part: pad_sequence([part[0, g] for g in groups], True, torch.nan))
+    return grouped[:1], OtherTrials(Belief(network, grouped[1:]), prior)

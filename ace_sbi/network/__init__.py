@@ -1,8 +1,21 @@
-"""The transformer: it embeds, attends, and returns distributions."""
+"""The transformer, with the embeddings that feed it and the heads that read it."""
 
 from .architecture import Architecture
+from .defaults import complete_architecture
 from .distributions import Classes, Mixture
-from .heads import Choose
+from .embeddings import Embedding, Tokens
+from .heads import Choose, DataHead
 from .network import Network, Output
 
-__all__ = ["Architecture", "Choose", "Classes", "Mixture", "Network", "Output"]
+__all__ = [
+    "Architecture",
+    "Choose",
+    "Classes",
+    "DataHead",
+    "Embedding",
+    "Mixture",
+    "Network",
+    "Output",
+    "Tokens",
+    "complete_architecture",
+]

@@ -1,27 +1,36 @@
-"""The size and the options of a network."""
+"""`Architecture`: the size of a network and the parts that it is given."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
 
-from ..variables import Batch, Grid, Schema
+from torch import nn
 
-MOST_PATCHES, MOST_POINTS = 64, 128  # Beyond these, attention costs more than it gives.
-MOST_IN_OVERVIEW = 128  # A view of more values has weights enough to overfit.
+from .._arrays import as_count
+from ..variables import Schema
+
+PARTS = "embedding", "data_head"
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The size and the options of a network.
+    """The size of a network, and the embedding and the data head that it is given.
 
-    Attributes:
-        summaries: Pool the data tokens into this many before attention, so that the cost grows
-            only linearly with the length of the data.
-        halo: On a grid, a token also reads this many values beside its patch, along each axis.
-        bridges: In a series, a hidden value is predicted from the nearest seen ones directly.
-        tied_channels: On a grid without summaries, the channels of a point are one mixture.
-        overview: On a grid, each latent's token starts from a linear view of all the data.
-        frequencies: Locations are read as they are, and as this many waves.
-        nearness: Points attend more to those close by.
-        clues: The number of hints that a task computes from the data for each latent's token.
+    Args:
+        width: The size of a token. It must be a multiple of `heads`.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads.
+        components: The number of normal distributions in the mixture of each latent.
+        data_components: The same for each value of the data.
+        embedding: A subclass of `Embedding`, or a `functools.partial` of one with its options.
+            By default it is chosen from the data.
+        data_head: The same for `DataHead`. By default it is the embedding's own.
+
+    Example:
+        >>> from ace_sbi.network.embeddings import SeriesEmbedding
+        >>> larger = Architecture(width=64, layers=4)
+        >>> pooled = Architecture(embedding=partial(SeriesEmbedding, summaries=8))
     """
 
     width: int = 32
@@ -29,43 +38,74 @@ class Architecture:
     heads: int = 2
     components: int = 10
     data_components: int = 3
-    summaries: int | None = None
-    halo: int = 0
-    bridges: bool = False
-    tied_channels: bool = False
-    frequencies: int = 4
-    nearness: bool = True
-    clues: int = 0
-    overview: bool = False
+    embedding: Callable[..., Any] | None = None
+    data_head: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("width", "layers", "heads", "components", "data_components"):
+            vars(self)[name] = as_count(getattr(self, name), name)
+        if self.width % self.heads:
+            raise ValueError(
+                f"width is {self.width}, but must be a multiple of {self.heads} heads."
+            )
+        for name in PARTS:
+            kind = getattr(part := getattr(self, name), "func", part)
+            if part is not None and not (isinstance(kind, type) and issubclass(kind, Part)):
+                raise TypeError(
+                    f"{name} must be a subclass of `Embedding` or `DataHead`, or a partial of one. "
+                    "For any other torch module, use `ACE(embedding_net=...)`."
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain data for `from_json`. A part is its class's name and its plain options."""
+        return vars(self) | {name: _describe(getattr(self, name)) for name in PARTS}
 
     @classmethod
-    def suited_to(cls, schema: Schema, examples: Batch) -> "Architecture":
-        """Return an architecture for data like these."""
-        layout, tokens = schema.layout, examples.seen.shape[1]
-        width = 32 if len(schema.latents) <= 5 and layout.token_size <= 8 else 64
-        if isinstance(layout, Grid):
-            series = is_series(layout, examples)
-            summaries = 8 if tokens > MOST_PATCHES else None
-            # Many latents take long to find their parts of the data by attention alone.
-            overview = len(schema.latents) > 5 and examples.seen[0].numel() <= MOST_IN_OVERVIEW
-            return cls(width, summaries=summaries, bridges=series, overview=overview)
-        if layout.independent:
-            return cls(width, summaries=4)
-        return cls(width, heads=4, summaries=16 if tokens > MOST_POINTS else None)
+    def from_json(cls, description: Mapping[str, Any]) -> "Architecture":
+        """Undo `to_json`. The data only pick among the parts that have been imported."""
+        return cls(**{**description, **{name: _find(description[name]) for name in PARTS}})
 
 
-def is_series(layout: Grid, examples: Batch) -> bool:
-    """Tell whether a neighbour leaves under half as much unexplained as a distant value does."""
-    length = layout.shape[0]
-    if len(layout.shape) > 1 or length < 4:
-        return False
-    examples = examples[:2000]
-    scores = layout.join(examples.features[..., 1:].where(examples.seen[..., None], float("nan")))
-    scores = scores - scores.nanmean(0)
+class Part(nn.Module):
+    """The base of embeddings and data heads. A saved network finds a subclass by its name.
 
-    def unexplained(lag: int) -> float:
-        late, early = scores[:, lag:], scores[:, :-lag]
-        signs = (late * early).nanmean(0).sign()
-        return float((late - signs * early).square().nanmean())
+    Args:
+        schema: The variables of the task.
+        architecture: The size of the network.
+    """
 
-    return unexplained(1) < max(unexplained(length // 2), unexplained(length // 3)) / 2
+    subclasses: ClassVar[dict[str, type["Part"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        other = Part.subclasses.get(cls.__name__, cls)
+        if other.__module__ != cls.__module__ and other.__module__.startswith("ace_sbi."):
+            raise TypeError(f"ace-sbi has a part named {cls.__name__}. Give yours another name.")
+        Part.subclasses[cls.__name__] = cls
+
+    def __init__(self, schema: Schema, architecture: Architecture) -> None:
+        super().__init__()
+        self.schema, self.width = schema, architecture.width
+
+    def hidden_layers(self) -> list[nn.Module]:
+        """Return the layers from hidden features to hidden features, which Muon trains."""
+        return []
+
+
+def _describe(part: Callable[..., Any] | None) -> list[Any] | None:
+    if part is None:
+        return None
+    part = partial(part)
+    options = {k: v for k, v in part.keywords.items() if not isinstance(v, nn.Module)}
+    return [part.func.__name__, options]
+
+
+def _find(description: list[Any] | None) -> Callable[..., Any] | None:
+    if description is None:
+        return None
+    name, options = description
+    if name not in Part.subclasses:
+        raise ValueError(
+            f"This network has a part of the class {name!r}, whose code a file does not hold. "
+            "Import or define that class, and load the file again."
+        )
+    return partial(Part.subclasses[name], **options)

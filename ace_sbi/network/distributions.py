@@ -1,4 +1,4 @@
-"""The distributions that the heads return. They draw from a generator that is passed in."""
+"""`Mixture` and `Classes`: the distributions that the heads return."""
 
 import math
 
@@ -9,7 +9,7 @@ from torch.special import log_ndtr, ndtri
 
 from .._random import uniform
 from ..priors import normal_cdf
-from .shortcuts import any_true
+from .masks import any_true
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 NARROW_CELL = 0.1
@@ -80,10 +80,10 @@ class Mixture(Distribution):
         return ndtri(below.minimum(above).clamp(1e-300, 0.5)) * (above - below).sign()
 
     def draw(self, shape: torch.Size, generator: torch.Generator) -> Tensor:
-        """Draw values of a shape to which the batch shape broadcasts."""
+        """Draw values from random numbers of a shape, which broadcasts with the batch shape."""
         component = _pick(self.logits, uniform(generator, *shape))[None]
-        loc = self.loc.expand(-1, *shape).gather(0, component)[0]
-        scale = self.log_scale.expand(-1, *shape).gather(0, component)[0].exp()
+        loc = self.loc.expand(-1, *component.shape[1:]).gather(0, component)[0]
+        scale = self.log_scale.expand(-1, *component.shape[1:]).gather(0, component)[0].exp()
         noise = torch.randn(shape, generator=generator, dtype=loc.dtype, device=generator.device)
         return torch.addcmul(loc, scale, noise.to(loc.device))
 

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import _files
-from ..engine import Belief, Problems, unpack
+from ..engine import Belief, unpack
+from ..engine.correction import resample
 from ..engine.passes import predictive
-from ..engine.reweighting import resample
 from ..engine.summaries import class_probabilities
 from ..network import Classes, Mixture, Network
+from .embedding import SearchData
 from .frame import MOST_DIMENSIONS, MOST_POINTS, NOISY, PLACE, VALUE, Frame
 from .prior import TRUST, PlacePrior
 
@@ -89,15 +90,15 @@ class Surrogate:
 
         Given S heights of the optimum, the result is (S, M).
         """
-        problems = self._problems(self._padded(places))
+        data = self._data(self._padded(places))
         if optimal_heights is not None:
             known = torch.full((len(optimal_heights), len(self.network.schema.latents)), torch.nan)
             known[:, VALUE] = optimal_heights
-            problems = replace(problems.repeated(len(known)), known=known)
-        flat = predictive(self.network, problems.batch(self.network.schema), problems.x.isnan())
+            data = replace(data.repeated(len(known)), latents=known.double())
+        flat = predictive(self.network, data.encode(self.network.schema), data.x.isnan())
         if optimal_heights is None:
             return flat
-        return Mixture(flat.parameters.view(-1, len(problems), len(places)))
+        return Mixture(flat.parameters.view(-1, len(data), len(places)))
 
     def chance_below(self, prediction: Mixture, heights: Tensor) -> Tensor:
         """Return the probabilities (H, ...) that predicted values lie below heights (H,)."""
@@ -114,10 +115,10 @@ class Surrogate:
 
     @cached_property
     def _belief(self) -> Belief:
-        return Belief(self.network, self._problems())
+        return Belief(self.network, self._data())
 
-    def _problems(self, queries: Tensor | None = None) -> Problems:
-        return Problems(*self.frame.data(queries), clues=self.frame.clues)
+    def _data(self, queries: Tensor | None = None) -> SearchData:
+        return SearchData(*self.frame.data(queries), latent_features=self.frame.clues)
 
     def _walk(
         self, count: int, prior: PlacePrior, generator: torch.Generator, heights: Limits
@@ -140,7 +141,7 @@ class Surrogate:
                 log_weights[count // 2 :] += mass[0]
             return z
 
-        z = self._belief.walk(choose, count=PLACE + self.dimension)
+        z = self._belief.ancestral(choose, count=PLACE + self.dimension)
         return z[0].double(), log_weights
 
     def _factors(self, prior: PlacePrior, column: int) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,20 @@
-"""Masks, the loss, the optimiser and the one `fit`. Nothing here knows which task it trains."""
+"""The one trainer, `fit`, with its optimiser and the default masks and loss."""
 
 from .fit import Fitted, fit
+from .loss import LogLoss
 from .masking import Masking
 from .schedule import History, Settings
-from .source import Source
+from .source import NetworkSource, Source
 from .task import Task
 
-__all__ = ["Fitted", "History", "Masking", "Settings", "Source", "Task", "fit"]
+__all__ = [
+    "Fitted",
+    "History",
+    "LogLoss",
+    "Masking",
+    "NetworkSource",
+    "Settings",
+    "Source",
+    "Task",
+    "fit",
+]

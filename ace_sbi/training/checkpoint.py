@@ -1,12 +1,13 @@
-"""The state of a training run on disk."""
+"""`Checkpoint`: the state of a training run on disk."""
 
 import hashlib
 from dataclasses import asdict
 from os import PathLike
 
+from torch import nn
+
 from .. import _files
-from ..network import Network
-from ..variables import Batch
+from ..variables import Rows
 from .learner import Learner
 from .schedule import History, Settings
 from .source import Source
@@ -22,17 +23,18 @@ class Checkpoint:
         path: str | PathLike[str] | None,
         task: Source,
         settings: Settings,
-        validation: Batch,
-        start: Network | None,
+        validation: Rows,
+        start: nn.Module | None,
         seed: int | None,
     ) -> None:
         self.path, self.seed, self.description = path, seed, None
         if path is None:
             return
-        digest = hashlib.sha256(repr((task.architecture, settings, seed)).encode())
+        digest = hashlib.sha256(
+            repr((getattr(task, "architecture", None), settings, seed)).encode()
+        )
         weights = start.parameters() if start else ()
-        stored = getattr(task, "stored", ())
-        for tensor in (validation.latents, validation.features, *weights, *stored):
+        for tensor in (*validation.tensors.values(), *weights, *task.stored):
             digest.update(tensor.detach().cpu().numpy().tobytes())
         self.run = digest.hexdigest()
         if _files.exists(path):

@@ -1,4 +1,4 @@
-"""Random priors for training, with no new simulations."""
+"""Random histogram priors for training, which need no new simulations."""
 
 import math
 from functools import cache

@@ -1,18 +1,18 @@
-"""A network with all that training keeps beside it."""
+"""`Learner`: a module in training, with its optimisers and the average of its weights."""
 
 import copy
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..network import Network
-from ..variables import Batch
-from .loss import MeanLoss
+from ..variables import Rows
+from .cuda_graph import GraphedStep
 from .muon import Muon
 from .precision import precision
-from .replay import Replay
+from .processes import ProcessGroup
 from .schedule import Settings
-from .team import Team
+from .source import Source
 
 AVERAGE_DECAY = 0.99
 MOST_SKIPPED = 10
@@ -21,12 +21,14 @@ MOST_SKIPPED = 10
 class Learner:
     """Muon on the matrices, AdamW on the rest, a running average of the weights, and its best."""
 
-    def __init__(self, network: Network, settings: Settings, team: Team) -> None:
-        self.network, self.settings, device = network.to(team.device), settings, team.device
-        self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
-        self.objective = team.share(MeanLoss(network, settings))
-        self.weights: list[Tensor] = list(network.parameters())
-        self.averages: list[Tensor] = list(self.average.parameters())
+    def __init__(self, task: Source, network: Any, settings: Settings, group: ProcessGroup) -> None:
+        self.settings, self.device = settings, (device := group.device)
+        self.network = network.to(device).train()
+        # torch's AveragedModel reads its counter at every step, which makes the host wait.
+        self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
+        self.objective = group.wrap(_MeanLoss(task, network))
+        self.weights: list[Tensor] = _trained(network)
+        self.averages: list[Tensor] = _trained(self.average)
 
         # What changes from step to step lives in tensors, where a recorded step finds it.
         self.rate, self.decay, self.total, self.skipped = (
@@ -37,22 +39,25 @@ class Learner:
         for weight, part in zip(self.weights, self.gradient.split(sizes), strict=True):
             weight.grad = part.view_as(weight)
 
-        matrices, recorded = _matrices(network), device.type == "cuda" and team.size == 1
+        matrices, recorded = (
+            _matrices(network),
+            device.type == "cuda" and group.size == 1 and settings.cuda_graph,
+        )
         rest = [weight for weight in self.weights if all(weight is not m for m in matrices)]
         self.optimizers: tuple[torch.optim.Optimizer, ...] = (
-            Muon(matrices, network.architecture.width),
+            *([Muon(matrices, network.width)] if matrices else []),
             torch.optim.AdamW(rest, betas=(0.9, 0.99), fused=True, capturable=recorded),
         )
-        self.replay = Replay(self._step, device) if recorded else None
+        self.graph = GraphedStep(self._step, device) if recorded else None
 
-    def descend(self, batch: Batch, rate: float, weight_decay: float, step: int) -> None:
+    def descend(self, batch: Rows, rate: float, weight_decay: float, step: int) -> None:
         """Take one step down the loss of a batch."""
         self.rate.fill_(rate)
         self.decay.fill_(weight_decay)
-        if self.replay is None:
-            self._step(batch.to(self.network.device))
+        if self.graph is None:
+            self._step(batch.to(self.device))
         else:
-            self.replay(batch)
+            self.graph(batch)
         with torch.no_grad():
             share = max(1 - AVERAGE_DECAY, 9 / (step + 9))
             torch._foreach_lerp_(self.averages, self.weights, share)
@@ -64,6 +69,12 @@ class Learner:
         total = float(self.total)
         self.total.zero_()
         return total
+
+    def averaged(self) -> nn.Module:
+        """Return the average, with the present buffers, such as a batch norm's statistics."""
+        for kept, current in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            kept.copy_(current)
+        return self.average
 
     def keep_as_best(self) -> None:
         """Remember the present average."""
@@ -88,9 +99,10 @@ class Learner:
         for optimizer, entries in zip(self.optimizers, saved, strict=True):
             optimizer.load_state_dict(entries)
 
-    def _step(self, batch: Batch) -> None:
+    def _step(self, batch: Rows) -> None:
         self.gradient.zero_()
-        loss = self.objective(batch)
+        with precision(self.settings, self.device):
+            loss = self.objective(batch)
         loss.backward()
         self.total += loss.detach()
         norm = self.gradient.norm()
@@ -98,22 +110,37 @@ class Learner:
         self.skipped.add_(1).mul_(~norm.isfinite())
         limit = self.settings.clip_norm or torch.inf
         self.gradient.mul_((limit / (norm + 1e-6)).clamp_max(1)).nan_to_num_(0, 0, 0)
-        for optimizer, decay in zip(self.optimizers, (self.decay, 0), strict=True):
+        for optimizer in self.optimizers:
+            decay = self.decay if isinstance(optimizer, Muon) else 0
             optimizer.param_groups[0].update(lr=self.rate, weight_decay=decay)
-            with precision(self.settings, self.network.device):
+            with precision(self.settings, self.device):
                 optimizer.step()
 
-    def _networks(self) -> torch.nn.Module:
-        return torch.nn.ModuleDict(
-            {"last": self.network, "average": self.average, "best": self.best}
-        )
+    def _networks(self) -> nn.Module:
+        return nn.ModuleDict({"last": self.network, "average": self.average, "best": self.best})
 
 
-def _matrices(network: Network) -> list[Tensor]:
+class _MeanLoss(nn.Module):
+    """The loss of a batch as a module, which is what DistributedDataParallel takes."""
+
+    def __init__(self, task: Source, network: nn.Module) -> None:
+        super().__init__()
+        self.task, self.network = task, network
+
+    def forward(self, batch: Rows) -> Tensor:
+        return self.task.loss(self.network, batch).mean()
+
+
+def _trained(network: nn.Module) -> list[Tensor]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
+def _matrices(network: Any) -> list[Tensor]:
     """Return the weights that map hidden features to hidden features."""
     return [
         module.weight
-        for part in (network.blocks, network.latent_head, network.embed_data.mix)
+        for part in network.hidden_layers()
         for module in part.modules()
-        if type(module) is torch.nn.Linear and Muon.suits(module.weight, network.architecture.width)
+        if type(module) is nn.Linear and module.weight.requires_grad
+        if Muon.suits(module.weight, network.width)
     ]

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024): momentum, made orthogonal."""
+"""The Muon optimiser (Jordan et al., 2024), which orthogonalises the momentum."""
 
 from collections.abc import Sequence
 

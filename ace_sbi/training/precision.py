@@ -1,4 +1,4 @@
-"""Mixed precision, where it pays."""
+"""Mixed precision, on hardware that is faster at it."""
 
 import torch
 

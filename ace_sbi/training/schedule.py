@@ -1,4 +1,4 @@
-"""How long to train, and at what rate."""
+"""`Settings` and `History`: how long to train, and at what rate."""
 
 from dataclasses import dataclass, field
 
@@ -11,23 +11,39 @@ AMPLE_STEPS, MOST_DECAY = 5000, 0.3
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. Without `steps`, the validation loss sets the length."""
+    """How to train. Without `steps`, the validation loss sets the length.
+
+    Args:
+        steps: A fixed number of steps.
+        batch_size: The number of examples in a step.
+        learning_rate: The peak rate, of Muon and of AdamW.
+        weight_decay: Muon's. Without `steps`, it is stronger while the run may be a short one.
+        clip_norm: The largest norm of a gradient, or None.
+        check_every: The number of steps between validations.
+        min_steps: The rate stays at its peak for at least this many steps.
+        max_steps: The most steps in all.
+        tolerance: The rate starts to fall once the last third of the steps gained fewer nats.
+        patience: Instead, stop after this many steps without any gain.
+        mixed_precision: Whether to multiply in bfloat16 where the hardware is faster at it.
+        cuda_graph: Whether a step on a GPU is captured as a CUDA graph. Turn this off for a
+            module whose shapes depend on values.
+
+    Example:
+        >>> settings = Settings(steps=2000, batch_size=64)
+    """
 
     steps: int | None = None
     batch_size: int = 128
-    learning_rate: float = 7e-3  # The peak.
+    learning_rate: float = 7e-3
     weight_decay: float = 0.01
     clip_norm: float | None = 1.0
-    check_every: int = 100  # Steps between validations.
+    check_every: int = 100
     min_steps: int = 200
     max_steps: int = 20_000
-    tolerance: float = 0.065  # The gain in nats that is worth half as many steps again.
-    patience: int | None = None  # Instead, stop after this many steps without any gain.
-    data_weight: float = 1.0  # Of the mean loss on data, against the mean loss on latents.
-    steady_below: float = 0.0  # Data components narrower than this pull less on their means.
-    mixed_precision: bool = False  # Multiply in bfloat16 where the hardware is faster at it.
-    small_steps: int = 0  # The first steps, whose gradients are plain enough from half a batch.
-    even_steps: int = 0  # The first steps, in which the latents' mixtures keep equal weights.
+    tolerance: float = 0.065
+    patience: int | None = None
+    mixed_precision: bool = False
+    cuda_graph: bool = True
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch_size", "check_every", "max_steps"):
@@ -37,12 +53,21 @@ class Settings:
 
 @dataclass
 class History:
-    """The loss curves, with one entry for each validation, and the step at which training ends."""
+    """The course of a training. The lists have one entry for each validation.
+
+    Attributes:
+        end: The step at which training ends.
+        steps: The number of steps taken.
+        training_loss: The mean loss of the steps since the validation before.
+        validation_loss: The loss of the averaged weights on held-out examples.
+        seconds: The time since the validation before.
+    """
 
     end: int
     steps: list[int] = field(default_factory=list)
     training_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list, compare=False)
 
     @property
     def step(self) -> int:
@@ -58,17 +83,6 @@ class History:
         """Return the share of the peak learning rate: up, level, then down to 0 at the end."""
         rising = (step + 1) / min(WARM_UP, self.end / 10)
         return min(rising, 1.0, (self.end - step) / (COOL_SHARE * self.end))
-
-    def batch_size(self, step: int, settings: Settings) -> int:
-        """Return the number of problems in a step."""
-        return settings.batch_size // (2 if step < settings.small_steps else 1)
-
-    def keeps_even(self, step: int, settings: Settings) -> bool:
-        """Tell whether the components of the latents' mixtures are still held at equal weights.
-
-        Left free, all but one for each blurred mode die early, and are missed when it splits.
-        """
-        return step < min(settings.even_steps, (1 - COOL_SHARE) * self.end)
 
     def weight_decay(self, settings: Settings) -> float:
         """Return the weight decay, which is stronger as long as the run may be a short one.
@@ -91,11 +105,11 @@ class History:
         if settings.patience is not None:
             if step - self.best_step >= settings.patience:
                 self.end = step
-        elif step >= settings.min_steps and self._recent_gain() < settings.tolerance:
+        elif step >= settings.min_steps and self.settled(settings):
             self.end = min(self.end, round(step / (1 - COOL_SHARE)))
 
-    def _recent_gain(self) -> float:
-        """Return how far the last third of the steps lowered the best validation loss."""
+    def settled(self, settings: Settings) -> bool:
+        """Tell whether the last third of the steps gained less than the tolerance."""
         earlier = sum(step <= 2 * self.step / 3 for step in self.steps)
         before = self.validation_loss[:-2][:earlier]  # One validation alone may be a fluke.
-        return min(before, default=float("inf")) - min(self.validation_loss)
+        return min(before, default=float("inf")) - min(self.validation_loss) < settings.tolerance

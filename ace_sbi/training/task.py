@@ -1,4 +1,4 @@
-"""A task that is declared by its variables and a generator of data."""
+"""`Task`: a task that is declared by its latents and a generator of data."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,16 +8,17 @@ from torch import Tensor
 
 from .._arrays import as_array
 from .._random import draw_seed, generator_for, seeded
-from ..network import Architecture
+from ..network import Architecture, Network, complete_architecture
 from ..priors import as_marginal
-from ..variables import Batch, Grid, Kind, Latent, Points, Scale, Schema
+from ..variables import Batch, Data, Grid, Kind, Latent, Points, Scale, Schema
 from .masking import Masking
 from .schedule import Settings
+from .source import NetworkSource
 
 HELD_OUT = 1000
 
 
-class Task:
+class Task(NetworkSource):
     """Latents with priors, and a function that generates data from them.
 
     Args:
@@ -27,9 +28,16 @@ class Task:
             generator, a seed fixes the training.
         data: The layout of x: `Points` or a `Grid`.
         kind: Which values x can take; by default any.
-        masking: Which questions training poses.
-        architecture: The network's size; by default one that suits the data.
+        masking: Splits examples into context and targets; by default `Masking()`.
+        loss: Maps the network and a batch to losses (B,); by default `training.LogLoss()`.
+        architecture: The network's size and embedding; by default what suits the data.
         settings: How to train, unless `fit` is told otherwise.
+
+    Example:
+        >>> def generate(latents):
+        ...     return latents["mean"][:, None] + torch.randn(len(latents["mean"]), 8)
+        >>> task = Task({"mean": scipy.stats.norm()}, generate, Points(independent=True))
+        >>> engine = Engine(fit(task).network)
     """
 
     def __init__(
@@ -39,7 +47,8 @@ class Task:
         data: Points | Grid,
         *,
         kind: Kind | None = None,
-        masking: Masking | None = None,
+        masking: Callable[[Schema, Batch, torch.Generator], Batch] | None = None,
+        loss: Callable[[Network, Batch], Tensor] | None = None,
         architecture: Architecture | None = None,
         settings: Settings | None = None,
     ) -> None:
@@ -47,27 +56,23 @@ class Task:
             raise ValueError("A task needs at least one latent.")
         self.latents = tuple(Latent(name, as_marginal(prior)) for name, prior in latents.items())
         self.generate, self.layout, self.masking = generate, data, masking or Masking()
-        self._held_out = self._simulate(HELD_OUT, generator_for(0))
-        x = self._held_out[1]
-        scale = Scale.fit(x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
+        held_out = self._simulate(HELD_OUT, generator_for(0))
+        scale = Scale.fit(held_out.x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
         self.schema = Schema(self.latents, data, scale)
-        self.architecture = architecture or Architecture.suited_to(
-            self.schema, self.schema.examples(*self._held_out)
-        )
-        self.settings = settings or Settings()
+        self._held_out = held_out.encode_examples(self.schema)
+        self.architecture = complete_architecture(architecture, self.schema, self._held_out)
+        self.settings, self.criterion = settings or Settings(), loss or self.criterion
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
-        """Generate a training batch."""
-        examples = self.schema.examples(*self._simulate(size, generator))
+        """Generate and mask `size` examples, from the random numbers of `generator`."""
+        examples = self._simulate(size, generator).encode_examples(self.schema)
         return self.masking(self.schema, examples, generator)
 
     def validation(self) -> Batch:
-        """Return problems that are the same at every call."""
-        return self.masking(self.schema, self.schema.examples(*self._held_out), generator_for(1))
+        """Return 1,000 masked examples that are the same at every call."""
+        return self.masking(self.schema, self._held_out, generator_for(1))
 
-    def _simulate(
-        self, size: int, generator: torch.Generator
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _simulate(self, size: int, generator: torch.Generator) -> Data:
         values = {latent.name: latent.prior.draw(size, generator) for latent in self.latents}
         latents = torch.stack(list(values.values()), 1)
         with seeded(draw_seed(generator)):
@@ -79,4 +84,4 @@ class Task:
             raise ValueError(
                 f"`generate` got {size} values of each latent, but gave {len(x)} rows."
             )
-        return latents, x, places
+        return Data(x, places, latents)

@@ -1,9 +1,11 @@
-"""What latents and data are, and how they map to the network's space."""
+"""Latents, data and their layouts, with their maps to the network's space."""
 
 from .batch import Batch
+from .data import Data
 from .kinds import Atom, Kind
 from .latent import BINS, Latent
 from .layout import Grid, Points
+from .rows import Rows
 from .scale import Scale
 from .schema import Schema
 
@@ -11,10 +13,12 @@ __all__ = [
     "BINS",
     "Atom",
     "Batch",
+    "Data",
     "Grid",
     "Kind",
     "Latent",
     "Points",
+    "Rows",
     "Scale",
     "Schema",
 ]

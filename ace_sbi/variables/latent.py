@@ -1,4 +1,4 @@
-"""Latent variables: parameters, labels, the place of an optimum."""
+"""`Latent`: a parameter, a label or another hidden variable, with its training prior."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,7 +49,7 @@ class Latent:
             return self.prior.probs[z.nan_to_num().long()].log()
         return normal_log_prob(z)
 
-    def log_slope(self, value: Tensor, z: Tensor) -> Tensor:
+    def log_jacobian(self, value: Tensor, z: Tensor) -> Tensor:
         """Return log |dz / d value|, which is -inf where the prior has no mass."""
         return self.prior.log_prob(value) - self.log_prior(z)
 

@@ -1,9 +1,10 @@
-"""How the values of one data set are cut into tokens."""
+"""`Grid` and `Points`: the layouts by which a data set is cut into tokens."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -17,7 +18,18 @@ class Grid:
     """Data of one fixed shape, such as a series or an image: x is (B, *shape, channels).
 
     A token holds one patch of neighbouring values, with all their channels.
+
+    Args:
+        shape: The size along each axis, without the channels.
+        patch: The size of a patch along each axis.
+        channels: The number of values at each place.
+
+    Example:
+        >>> series, image = Grid((100,), (4,)), Grid((32, 32), (4, 4), channels=3)
     """
+
+    ordered: ClassVar[bool] = True  # Whether the position of a value in x means anything.
+    independent: ClassVar[bool] = False
 
     shape: tuple[int, ...]
     patch: tuple[int, ...]
@@ -47,6 +59,9 @@ class Grid:
         if locations is not None:
             raise ValueError("These data lie on a fixed grid, so they take no `locations`.")
         return _with_last_axis(x, "x", ("B", *self.shape), self.channels), None
+
+    def encode_locations(self, x: Tensor, locations: Tensor | None) -> None:
+        """Return None: the places of a grid are the same in every data set."""
 
     def centers(self) -> Tensor:
         """Return the tokens' locations (N, K) in [-1, 1]."""
@@ -94,9 +109,19 @@ class Grid:
 class Points:
     """Any number of points in no order: x is (B, N, channels), at locations (B, N, K).
 
-    A token holds one point. `bounds` gives the usual (low, high) of each of the K coordinates.
-    `independent` declares that the points are independent given the latents, as trials are.
+    A token holds one point.
+
+    Args:
+        bounds: The usual (low, high) of each of the K coordinates. Without any, the points have
+            no locations.
+        channels: The number of values at each point.
+        independent: Whether the points are independent given the latents, as trials are.
+
+    Example:
+        >>> function_values, trials = Points(bounds=((0, 1),)), Points(independent=True)
     """
+
+    ordered: ClassVar[bool] = False
 
     bounds: tuple[tuple[float, float], ...] = ()
     channels: int = 1
@@ -128,8 +153,9 @@ class Points:
             raise ValueError("A value has NaN as its location. Give its place, or make it NaN too.")
         return x, locations
 
-    def standardize(self, locations: Tensor) -> Tensor:
-        """Map float64 locations within the bounds to [-1, 1]."""
+    def encode_locations(self, x: Tensor, locations: Tensor | None) -> Tensor:
+        """Map the float64 locations (B, N, K) of x from within the bounds to [-1, 1]."""
+        locations = x[..., :0] if locations is None else locations
         low, high = locations.new_tensor(self.bounds).view(-1, 2).T
         width = (high - low).where(high > low, 1.0)
         return (2 * (locations - low) / width - 1).float().nan_to_num()

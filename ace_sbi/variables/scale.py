@@ -1,4 +1,4 @@
-"""How data values map to the network's space and back."""
+"""`Scale`: the transform of data values to the network's space and back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -101,7 +101,7 @@ class Scale:
         start, end = self.encode(start).clamp(-FAR, FAR), self.encode(end).clamp(-FAR, FAR)
         return torch.stack([start, end - start], -1).float().nan_to_num()
 
-    def log_slope(self, x: Tensor) -> Tensor:
+    def log_jacobian(self, x: Tensor) -> Tensor:
         """Return what turns a log-probability in z into one in the user's units."""
         standard = (x - self.center) / (3 * self.spread)
         slope = -self.spread.log() - 0.5 * (standard**2).log1p()

@@ -1,13 +1,14 @@
-"""The declaration of a task's variables."""
+"""`Schema`: the variables of a task, with their maps to the network's space and back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .batch import Batch
+from ..priors import Prior
 from .latent import Latent
 from .layout import Grid, Points
 from .scale import Scale
@@ -40,15 +41,55 @@ class Schema:
             f"column number from 0 to {len(self.names) - 1}."
         )
 
+    def by_position(self, entries: Mapping[Any, Any]) -> dict[int, Any]:
+        """Key a user's dict of names or numbers by the latents' positions."""
+        if not hasattr(entries, "items"):
+            raise TypeError(f"Expected a dict by parameter name, not a {type(entries).__name__}.")
+        found = {self.position(key): entry for key, entry in entries.items()}
+        if len(found) < len(entries):
+            raise ValueError("A parameter is given twice, by its name and by its number.")
+        return found
+
     def encode_latents(self, values: Tensor) -> Tensor:
         """Map float64 latents (..., L) to the network's space."""
         columns = [v.encode(values[..., i]) for i, v in enumerate(self.latents)]
         return torch.stack(columns, -1) if columns else values
 
+    def check_latents(self, values: Tensor, count: int) -> None:
+        """Raise unless `values` has `count` rows of latents that the training prior allows."""
+        if values.shape[:-1] != (count,):
+            raise ValueError(
+                f"The latents have shape {tuple(values.shape)}. Expected "
+                f"({count}, {len(self.names)}): a row for each data set."
+            )
+        if (outside := self.encode_latents(values.detach()).isnan()).any():
+            row, column = outside.nonzero()[0].tolist()
+            latent = self.latents[column]
+            raise ValueError(
+                f"Row {row} has {latent.name!r} = {values[row, column]:g}, outside the training "
+                f"prior, {latent.prior}. The network knows nothing of the data there."
+            )
+
     def decode_latents(self, z: Tensor) -> Tensor:
         """Map latents (..., L) from the network's space to float64 values."""
         columns = [v.decode(z[..., i]) for i, v in enumerate(self.latents)]
         return torch.stack(columns, -1) if columns else z.double()
+
+    def log_prior(self, prior: Prior, z: Tensor, values: Tensor) -> Tensor:
+        """Return the log density (...) of z (..., L) under the joint training prior.
+
+        `values` are the same latents in the user's units.
+        """
+        total = torch.stack([v.log_prior(z[..., i]) for i, v in enumerate(self.latents)]).sum(0)
+        if prior.independent:
+            return total
+        columns = zip(prior.marginals, values.unbind(-1), strict=True)
+        copula = prior.log_prob(values) - sum(m.log_prob(column) for m, column in columns)
+        return total + copula.nan_to_num(-torch.inf, 0.0, -torch.inf)
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return what a network reads (B, ..., C, 2) of each value of float64 data (B, ..., C)."""
+        return self._by_column(self.scale.features, x)
 
     def cells(self, x: Tensor) -> Tensor:
         """Return the cell (B, ..., C, 2) of each value of float64 data (B, ..., C)."""
@@ -58,9 +99,9 @@ class Schema:
         """Map data (B, ..., C) from the network's space to float64 values."""
         return self._by_column(self.scale.decode, z)
 
-    def log_slope(self, x: Tensor) -> Tensor:
+    def log_jacobian(self, x: Tensor) -> Tensor:
         """Return what turns each value's log-probability into one in the user's units."""
-        return self._by_column(self.scale.log_slope, x)
+        return self._by_column(self.scale.log_jacobian, x)
 
     def is_impossible(self, x: Tensor) -> Tensor:
         """Tell which values their column's kind rules out."""
@@ -69,28 +110,6 @@ class Schema:
     def is_far(self, x: Tensor) -> Tensor:
         """Tell which values lie well outside those of training."""
         return self._by_column(self.scale.is_far, x)
-
-    def context(self, x: Tensor, locations: Tensor | None = None) -> Batch:
-        """Return problems that see float64 data (B, ..., C) wherever they are not NaN."""
-        if isinstance(self.layout, Points):
-            given = x[..., :0] if locations is None else locations
-            locations = self.layout.standardize(given)
-        shape = len(x), len(self.latents)
-        return Batch(
-            latents=torch.full(shape, torch.nan, dtype=torch.float32),
-            known=torch.zeros(shape, dtype=torch.bool),
-            features=self.layout.cut(self._by_column(self.scale.features, x)),
-            seen=self.cut_mask(~x.isnan()),
-            locations=locations,
-        )
-
-    def examples(self, latents: Tensor, x: Tensor, locations: Tensor | None = None) -> Batch:
-        """Return problems that also hold the answers, so that they can be masked and scored."""
-        return replace(
-            self.context(x, locations),
-            latents=self.encode_latents(latents).float(),
-            cells=self.layout.cut(self.cells(x)),
-        )
 
     def cut_mask(self, mask: Tensor) -> Tensor:
         """Cut a mask over data (B, ..., C) into one over tokens (B, N, P)."""

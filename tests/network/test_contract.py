@@ -3,30 +3,33 @@
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from scipy import stats
 
 from ace_sbi import Architecture, Engine, Grid, Kind, Points, Settings, Task, fit, load
+from ace_sbi.network.embeddings import PatchEmbedding, PointEmbedding, SeriesEmbedding
+from ace_sbi.training import LogLoss
 from ace_sbi.training.learner import Learner
-from ace_sbi.training.loss import loss
-from ace_sbi.training.team import Team
+from ace_sbi.training.processes import ProcessGroup
+from ace_sbi.variables import Data
 
 LATENTS = {"label": stats.randint(0, 3), "level": stats.uniform(-1, 2), "other": stats.norm()}
 GREY = Kind.lattice(0, 255)
 SHAPES = {
-    "series": (Grid((7,), (2,)), (7,), None),
-    "long series": (Grid((40,), (2,), channels=2), (40, 2), 4),
-    "trials": (Points(independent=True), (9,), 4),
-    "points": (Points(((0, 1), (0, 1), (0, 1))), (9,), None),
-    "image": (Grid((6, 5), (2, 2), channels=3), (6, 5, 3), None),
+    "series": (Grid((7,), (2,)), (7,), SeriesEmbedding),
+    "long series": (Grid((40,), (2,), channels=2), (40, 2), partial(SeriesEmbedding, summaries=4)),
+    "trials": (Points(independent=True), (9,), partial(PointEmbedding, summaries=4)),
+    "points": (Points(((0, 1), (0, 1), (0, 1))), (9,), PointEmbedding),
+    "image": (Grid((6, 5), (2, 2), channels=3), (6, 5, 3), partial(PatchEmbedding, halo=1)),
 }
 
 
 @pytest.fixture(scope="module", params=SHAPES)
 def fitted(request):
-    layout, shape, summaries = SHAPES[request.param]
+    layout, shape, embedding = SHAPES[request.param]
 
     def generate(latents):
         level = (latents["label"] + latents["level"] / 4).view(-1, *[1] * len(shape))
@@ -39,7 +42,7 @@ def fitted(request):
         generate,
         layout,
         kind=GREY if request.param == "image" else None,
-        architecture=Architecture(width=16, layers=2, heads=2, summaries=summaries),
+        architecture=Architecture(width=16, layers=2, heads=2, embedding=embedding),
     )
     network = fit(
         task, Settings(steps=200, batch_size=32, learning_rate=0.01), seed=0, progress=False
@@ -68,12 +71,12 @@ def test_hidden_data_are_drawn_near_the_truth_and_the_rest_kept(fitted):
 def test_training_and_inference_score_one_distribution(fitted):
     task, engine, latents, x, locations = fitted
     schema = task.schema
-    batch = schema.examples(latents, *schema.layout.arrange(x, locations))
+    batch = Data(*schema.layout.arrange(x, locations), latents).encode_examples(schema)
     z = schema.encode_latents(latents)
-    slopes = sum(v.log_slope(latents[:, i], z[:, i]) for i, v in enumerate(schema.latents))
+    slopes = sum(v.log_jacobian(latents[:, i], z[:, i]) for i, v in enumerate(schema.latents))
     scores = engine.condition(x, locations).log_prob(latents[None])[0]
     torch.testing.assert_close(
-        scores, slopes - loss(engine.network, batch, Settings()), rtol=1e-4, atol=1e-4
+        scores, slopes - LogLoss()(engine.network, batch), rtol=1e-4, atol=1e-4
     )
 
 
@@ -82,8 +85,8 @@ def test_hidden_values_never_reach_the_network(fitted):
     batch = task.batch(32, torch.Generator().manual_seed(0))
     spoiled = replace(
         batch,
-        features=batch.features.where(batch.seen[..., None], 5.0),
-        latents=batch.latents.where(batch.known, 1.0),
+        features=batch.features.where(batch.context[..., None], 5.0),
+        latents=batch.latents.where(batch.latent_context, 1.0),
     )
     one, other = engine.network(batch), engine.network(spoiled)
     assert torch.equal(one.latents, other.latents)
@@ -116,11 +119,9 @@ def test_wrong_shape_is_named(fitted):
 def test_the_fixed_shapes_of_a_gpu_give_the_same_loss(fitted, monkeypatch):
     task, engine, *_ = fitted
     batch = task.batch(32, torch.Generator().manual_seed(0))
-    expected = loss(engine.network, batch, Settings())
-    monkeypatch.setattr("ace_sbi.network.shortcuts._may_look", lambda mask: False)
-    torch.testing.assert_close(
-        loss(engine.network, batch, Settings()), expected, rtol=1e-4, atol=1e-4
-    )
+    expected = LogLoss()(engine.network, batch)
+    monkeypatch.setattr("ace_sbi.network.masks._may_look", lambda mask: False)
+    torch.testing.assert_close(LogLoss()(engine.network, batch), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_training_step_never_reads_a_value(fitted, monkeypatch):
@@ -128,7 +129,9 @@ def test_a_training_step_never_reads_a_value(fitted, monkeypatch):
     task, engine, *_ = fitted
     monkeypatch.setattr(torch, "autocast", lambda *arguments, **options: nullcontext())
     batch = task.batch(8, torch.Generator().manual_seed(0))
-    learner = Learner(deepcopy(engine.network).requires_grad_(), Settings(), Team(False, "meta"))
+    learner = Learner(
+        task, deepcopy(engine.network).requires_grad_(), Settings(), ProcessGroup(False, "meta")
+    )
     learner.optimizers[1].step = lambda: None  # torch has no fused AdamW there.
     learner.descend(batch, 0.01, 0.01, 0)
     assert learner.total.is_meta

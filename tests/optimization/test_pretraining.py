@@ -50,8 +50,8 @@ def test_frames_are_invertible_and_blind_to_order(functions):
 def test_the_shipped_network_is_small_and_calibrated():
     assert (Path(ace_sbi.optimization.__file__).parent / "network.safetensors").stat().st_size < 5e6
     network, batch = pretrained(), SearchTask().batch(300, generator_for(12345))
-    assert network.architecture == SearchTask.architecture
-    levels = network(batch).data.cdf(batch.cells[batch.asked][:, 0])
+    assert network.architecture.to_json() == SearchTask.architecture.to_json()
+    levels = network(batch).data.cdf(batch.cells[batch.target][:, 0])
     assert 0.87 < ((levels > 0.05) & (levels < 0.95)).float().mean() < 0.93
 
 

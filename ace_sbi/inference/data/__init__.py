@@ -1,16 +1,16 @@
-"""A user's simulations and observations: read, checked, and marked by where they came from."""
+"""Reading and checking a user's simulations and observations."""
 
-from .format import DataFormat, Observations
+from .format import DataFormat
 from .kinds import check_kind_names, read_kinds
-from .rounds import Sources
-from .simulations import MOST_HELD_OUT, Simulations
+from .rounds import Rounds
+from .simulations import MOST_HELD_OUT, Simulations, read_simulations
 
 __all__ = [
     "MOST_HELD_OUT",
     "DataFormat",
-    "Observations",
+    "Rounds",
     "Simulations",
-    "Sources",
     "check_kind_names",
     "read_kinds",
+    "read_simulations",
 ]

@@ -1,35 +1,15 @@
-"""The form of a user's data: from their arrays to the engine's, and back."""
+"""`DataFormat`: the shape and the labels in which a user holds one observation."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..._arrays import as_array, float_type, refuse_infinite
-
-
-class Observations(NamedTuple):
-    """B observations in float64: x is (B, T) or (B, T, C), and locations (B, T, K)."""
-
-    x: Tensor
-    locations: Tensor | None
-
-    @property
-    def present(self) -> Tensor:
-        """Which points (B, T) have a value in any channel."""
-        return ~self.x.isnan().view(*self.x.shape[:2], -1).all(-1)
-
-    def repeated(self, count: int) -> "Observations":
-        """Return a copy of all the observations, `count` times over."""
-        return self.rows(torch.arange(len(self.x)).repeat(count))
-
-    def rows(self, index: Any) -> "Observations":
-        """Index x and the locations alike."""
-        return Observations(
-            self.x[index], None if self.locations is None else self.locations[index]
-        )
+from ...variables import Data
 
 
 @dataclass(frozen=True)
@@ -37,11 +17,12 @@ class DataFormat:
     """What one observation looks like.
 
     Attributes:
-        shape: (T,) or (T, C), as simulated.
+        shape: As simulated: (T,) or (T, C), or for a field its sides and perhaps C.
         columns: The labels of the T columns, if the simulations had any.
         exchangeable: Whether the T entries are independent trials.
         location_size: The number of coordinates of a location, or 0 without locations.
         double: Whether the simulated data were float64.
+        spatial_dims: How many of the first axes of `shape` are places. The others are channels.
     """
 
     shape: tuple[int, ...]
@@ -49,11 +30,17 @@ class DataFormat:
     exchangeable: bool
     location_size: int
     double: bool
+    spatial_dims: int = 1
+
+    @classmethod
+    def from_json(cls, description: Mapping[str, Any]) -> "DataFormat":
+        """Undo `dataclasses.asdict` and a trip through JSON."""
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in description.items()})  # type: ignore[arg-type]
 
     @property
     def channels(self) -> int:
-        """The number of values at each of the T places."""
-        return self.shape[1] if len(self.shape) > 1 else 1
+        """The number of values at each place."""
+        return math.prod(self.shape[self.spatial_dims :])
 
     @property
     def any_length(self) -> bool:
@@ -72,24 +59,51 @@ class DataFormat:
         plain = isinstance(x, list | tuple | Mapping | float | int)
         return torch.float64 if plain and self.double else float_type(x)
 
-    def read(self, x: Any, locations: Any = None) -> Observations:
+    def read(self, x: Any, locations: Any = None) -> Data:
         """Take in one observation or a batch of them."""
         values = as_array(x, "x", self.labels(x))
         refuse_infinite(values, "x")
         batch = self._batched(values)
         if not batch.shape[1]:
             raise ValueError("x has no points. For the prior, pass one point that is NaN.")
-        return Observations(batch, self.read_locations(locations, *batch.shape[:2]))
+        return self.data(batch, locations)
 
-    def read_one(self, x: Any, locations: Any, instead: str) -> Observations:
+    def data(self, x: Tensor, locations: Any = None, latents: Tensor | None = None) -> Data:
+        """Return a batch of x in the user's shape as `Data`, which has one axis of channels."""
+        values = x.reshape(*x.shape[: 1 + self.spatial_dims], self.channels)
+        return Data(values, self.read_locations(locations, *x.shape[:2]), latents)
+
+    def shaped(self, x: Tensor) -> Tensor:
+        """Undo what `data` does to the shape of x (..., C)."""
+        return x.reshape(*x.shape[:-1], *self.shape[self.spatial_dims :])
+
+    def blank(self, latents: Tensor, locations: Any) -> Data:
+        """Return a data set of NaN for each row of latents, at the locations if there are any."""
+        places = self.read_locations(locations, len(latents), None)
+        length = self.shape[0] if places is None else places.shape[1]
+        x = latents.new_full((len(latents), length, *self.shape[1:]), torch.nan)
+        return self.data(x, places, latents)
+
+    def join(self, other: "DataFormat") -> "DataFormat":
+        """Return the format of these simulations and later ones together."""
+        first = 1 if self.any_length else 0
+        if self.shape[first:] != other.shape[first:] or self.location_size != other.location_size:
+            raise ValueError(
+                f"These simulations have shape {other.shape} and {other.location_size} "
+                f"coordinates of location, but the earlier ones have {self.shape} and "
+                f"{self.location_size}. All must have one form."
+            )
+        return replace(self, shape=(max(self.shape[0], other.shape[0]), *self.shape[1:]))
+
+    def read_one(self, x: Any, locations: Any, instead: str) -> Data:
         """Take in exactly one observation. `instead` says what to do with several."""
         observations = self.read(x, locations)
         if len(observations.x) != 1:
             trials = "flatten them" if self.any_length else "train with `exchangeable=True`"
             raise ValueError(
-                f"x has shape {tuple(observations.x.shape)}, which is {len(observations.x)} "
-                f"observations, but this call takes one of shape {self._expected}. {instead} "
-                f"If the rows are trials of one experiment, {trials}."
+                f"x has shape {tuple(self.shaped(observations.x).shape)}, which is "
+                f"{len(observations)} observations, but this call takes one of shape "
+                f"{self._expected}. {instead} If the rows are trials of one experiment, {trials}."
             )
         return observations
 

@@ -1,4 +1,4 @@
-"""Read each data column's kind from the simulations."""
+"""Reading each data column's `Kind` from the simulations."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which simulations came from the prior, and which from a proposal."""
+"""`Rounds`: which simulations came from the prior, and which from a proposal."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,28 +15,32 @@ KEPT_FROM_PRIOR = 0.1
 
 
 @dataclass(frozen=True)
-class Sources:
+class Rounds:
     """What is known of the distributions that the simulated parameters came from.
 
     Attributes:
         truncated: Whether every proposal so far was the prior cut to a region.
-        proposals: The different proposals so far.
+        proposals: The different proposals so far. After `load`, each is None.
         mismatch: Why some parameters that came with no proposal are not from the prior.
     """
 
     truncated: bool = True
     proposals: tuple[Any, ...] = ()
-    mismatch: ValueError | None = None
+    mismatch: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the constructor's arguments as plain data. Only the proposals' number is kept."""
+        return vars(self) | {"proposals": [None] * len(self.proposals)}
 
     def add(
         self, new: Simulations, proposal: Any, prior: Prior, may_wait: bool
-    ) -> tuple[Simulations, "Sources"]:
+    ) -> tuple[Simulations, "Rounds"]:
         """Check new simulations against their source, and mark those from a proposal.
 
         With `may_wait`, a mismatch with the prior is raised only by `select`, because sbi's
         recipe for truncated rounds names no proposal, and says what it means when it trains.
         """
-        new = replace(new, theta=prior.snap(new.theta))
+        new = replace(new, latents=prior.snap(new.theta))
         proposed = replace(new, proposed=torch.ones_like(new.proposed))
         if not _is_the_prior(proposal, prior):
             inside = prior.log_prob(new.theta).isfinite()
@@ -54,7 +58,7 @@ class Sources:
         except ValueError as error:
             if not may_wait:
                 raise
-            return proposed, replace(self, mismatch=error)
+            return proposed, replace(self, mismatch=str(error))
         return new, self
 
     def select(
@@ -63,7 +67,7 @@ class Sources:
         """Return the simulations to train on, marked where the loss must correct for a proposal."""
         proposed = simulations.proposed
         if self.mismatch is not None and not force_first_round_loss:
-            raise self.mismatch
+            raise ValueError(self.mismatch)
         if not proposed.any():
             return simulations
         if discard_prior:

@@ -1,6 +1,6 @@
-"""The simulations that a user has appended, checked and cleaned."""
+"""`Simulations`: the `Data` that a user has appended, with where each row came from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 from ..._arrays import as_array, column_names, float_type
 from ..._random import generator_for, uniform
 from ..._warnings import warn
-from .format import DataFormat, Observations
+from ...variables import Data
+from .format import DataFormat
 
 MOST_PARAMETERS = 100
 MOST_VALUES_EACH = 100_000
@@ -19,95 +20,63 @@ MOST_VALUES = 200_000_000
 MOST_HELD_OUT = 2000
 
 
-@dataclass(frozen=True)
-class Simulations:
-    """N pairs of parameters and data, in float64, failed runs included."""
+@dataclass(frozen=True, eq=False)
+class Simulations(Data):
+    """N pairs of parameters and data, failed runs included.
 
-    theta: Tensor  # (N, D)
-    data: Observations
-    format: DataFormat
-    proposed: Tensor  # (N,): whether theta came from something other than the prior
-    round: Tensor  # (N,): the number of simulations that were appended before its own
-    lot: Tensor  # (N,): a lasting random number, by which rows are held out
+    Attributes:
+        proposed: (N,), whether the parameters came from something other than the prior.
+        offset: (N,), the number of simulations that were appended before the row's own call.
+        lot: (N,), a lasting random number, by which rows are held out.
+    """
 
-    @classmethod
-    def read(
-        cls,
-        theta: Tensor,
-        x: Any,
-        locations: Any,
-        exchangeable: bool,
-        earlier: "Simulations | None",
-    ) -> "Simulations":
-        """Take in the arrays of one call to `append_simulations`."""
-        columns = earlier.format.columns if earlier else column_names(x)
-        _check_size(theta, getattr(x, "shape", ()), earlier)
-        values = as_array(x, "x", columns).clone(memory_format=torch.contiguous_format)
-        values = values[:, None] if values.ndim == 1 else values
-        if values.ndim not in (2, 3) or len(values) != len(theta) or not values.numel():
-            raise ValueError(
-                f"theta has shape {tuple(theta.shape)} and x has shape {tuple(values.shape)}. "
-                "Expected (N, D), and (N, T) or (N, T, C): one row of each for every simulation."
-            )
-        _check_size(theta, values.shape, earlier)
-        size = 0
-        if locations is not None:
-            locations = as_array(locations, "locations").clone()
-            size = locations.shape[2] if locations.ndim == 3 else 1
-        columns = None if exchangeable or size else columns
-        double = float_type(x) == torch.float64
-        form = DataFormat(tuple(values.shape[1:]), columns, exchangeable, size, double)
-        data = Observations(values, form.read_locations(locations, *values.shape[:2]))
-        count, before = len(theta), len(earlier) if earlier else 0
-        lot = uniform(generator_for(before), count).argsort() / count
-        proposed = torch.zeros(count, dtype=torch.bool)
-        return cls(theta, data, form, proposed, torch.full((count,), before), lot)
-
-    def __len__(self) -> int:
-        return len(self.theta)
-
-    def __getitem__(self, rows: Tensor) -> "Simulations":
-        marks = self.proposed[rows], self.round[rows], self.lot[rows]
-        return Simulations(self.theta[rows], self.data.rows(rows), self.format, *marks)
+    proposed: Tensor = field(kw_only=True)
+    offset: Tensor = field(kw_only=True)
+    lot: Tensor = field(kw_only=True)
 
     def __add__(self, other: "Simulations") -> "Simulations":
-        ours, theirs = self.format, other.format
-        first = 1 if ours.any_length else 0
-        if ours.shape[first:] != theirs.shape[first:] or ours.location_size != theirs.location_size:
-            raise ValueError(
-                f"These simulations have shape {theirs.shape} and {theirs.location_size} "
-                f"coordinates of location, but the earlier ones have {ours.shape} and "
-                f"{ours.location_size}. All must have one form."
-            )
-        length = max(ours.shape[0], theirs.shape[0])
+        length = max(self.x.shape[1], other.x.shape[1])
 
-        def join(*parts: Any) -> Any:
-            if parts[0] is None:
-                return None
-            margins = ([0, 0] * (part.ndim - 2) + [0, length - part.shape[1]] for part in parts)
-            return torch.cat(
-                [pad(p, m, value=torch.nan) for p, m in zip(parts, margins, strict=True)]
+        def padded(name: str, part: Tensor) -> Tensor:
+            if name not in ("x", "locations"):
+                return part
+            return pad(
+                part, [0, 0] * (part.ndim - 2) + [0, length - part.shape[1]], value=torch.nan
             )
 
-        return Simulations(
-            theta=torch.cat([self.theta, other.theta]),
-            data=Observations(*map(join, self.data, other.data)),
-            format=replace(ours, shape=(length, *ours.shape[1:])),
-            proposed=torch.cat([self.proposed, other.proposed]),
-            round=torch.cat([self.round, other.round]),
-            lot=torch.cat([self.lot, other.lot]),
-        )
+        pairs = {name: (part, other.tensors[name]) for name, part in self.tensors.items()}
+        return Simulations(**{k: torch.cat([padded(k, p) for p in v]) for k, v in pairs.items()})
+
+    @property
+    def theta(self) -> Tensor:
+        """The parameters (N, D)."""
+        assert self.latents is not None
+        return self.latents
+
+    @property
+    def data(self) -> Data:
+        """The same rows without their origin, and with NaN throughout a failed run."""
+        failed = self.failed.view(-1, *[1] * (self.x.ndim - 1))
+        plain = Data(self.x, self.locations, self.latents)
+        return plain.hide(failed) if self.x.isinf().any() else plain
+
+    @property
+    def round(self) -> Tensor:
+        """sbi's number (N,) of the round: 0 for the prior, and one more for each proposal."""
+        calls = self.offset[self.proposed].unique()
+        return (1 + torch.searchsorted(calls, self.offset)) * self.proposed
 
     @property
     def failed(self) -> Tensor:
         """Which rows are unusable: all NaN, or with an infinite value."""
-        x = self.data.x.flatten(1)
+        x = self.x.flatten(1)
         return x.isnan().all(1) | x.isinf().any(1)
 
     @property
     def have_one_design(self) -> bool:
         """Whether all successful runs have the same gaps and locations."""
-        x, locations = self.data.rows(~self.failed)
+        usable = self[~self.failed]
+        x, locations = usable.x, usable.locations
         parts = [x.isnan()] if locations is None else [x.isnan(), locations.nan_to_num()]
         return all(bool((part == part[0]).all()) for part in parts)
 
@@ -135,13 +104,66 @@ class Simulations:
         )
 
 
-def _check_size(theta: Tensor, shape: tuple[int, ...], earlier: Simulations | None) -> None:
+def read_simulations(
+    theta: Tensor,
+    x: Any,
+    locations: Any,
+    earlier: tuple[DataFormat, int] | None,
+    *,
+    exchangeable: bool,
+    spatial_dims: int | None,
+    any_shape: bool,
+) -> tuple[Simulations, DataFormat]:
+    """Take in the arrays of one call to `append_simulations`.
+
+    Args:
+        theta, x, locations: The arrays.
+        earlier: The format and the number of the simulations so far, if there are any.
+        exchangeable, spatial_dims: As the user declared them.
+        any_shape: Whether the user's own network reads x, so that it may have any axes.
+
+    Returns:
+        The new simulations, and the format of all so far.
+    """
+    columns, before = (earlier[0].columns, earlier[1]) if earlier else (column_names(x), 0)
+    axes = spatial_dims or 1
+    _check_size(theta, getattr(x, "shape", ()), before, None if any_shape else axes)
+    values = as_array(x, "x", columns).clone(memory_format=torch.contiguous_format)
+    values = values[:, None] if values.ndim == 1 else values
+    fits = axes < values.ndim and (any_shape or values.ndim <= axes + 2)
+    if not fits or len(values) != len(theta) or not values.numel():
+        sides = ("T", "H, W", "D, H, W")[axes - 1]
+        raise ValueError(
+            f"theta has shape {tuple(theta.shape)} and x has shape {tuple(values.shape)}. "
+            f"Expected (N, D), and (N, {sides}) or (N, {sides}, C): one row of each for every "
+            "simulation. `spatial_dims` sets the number of axes of a field."
+        )
+    _check_size(theta, values.shape, before, None if any_shape else axes)
+    size = 0
+    if locations is not None:
+        locations = as_array(locations, "locations").clone()
+        size = locations.shape[2] if locations.ndim == 3 else 1
+    columns = None if exchangeable or size else columns
+    double = float_type(x) == torch.float64
+    form = DataFormat(tuple(values.shape[1:]), columns, exchangeable, size, double, axes)
+    count = len(theta)
+    simulations = Simulations(
+        **form.data(values, locations, theta).tensors,
+        proposed=torch.zeros(count, dtype=torch.bool),
+        offset=torch.full((count,), before),
+        lot=uniform(generator_for(before), count).argsort() / count,
+    )
+    return simulations, earlier[0].join(form) if earlier else form
+
+
+def _check_size(theta: Tensor, shape: tuple[int, ...], before: int, axes: int | None) -> None:
     each = torch.Size(shape[1:]).numel()
-    total = (len(theta) + (len(earlier) if earlier else 0)) * (each + theta.shape[1])
+    total = (len(theta) + before) * (each + theta.shape[1])
+    channels = 1 if axes is None else torch.Size(shape[1 + axes :]).numel()
     limits = [
         (theta.shape[1], MOST_PARAMETERS, "parameters", "Fix or leave out some."),
         (each, MOST_VALUES_EACH, "values in one simulation", "Thin or summarise them."),
-        (torch.Size(shape[2:]).numel(), MOST_CHANNELS, "channels", "Put time on axis 1."),
+        (channels, MOST_CHANNELS, "channels", "Put time on axis 1."),
         (total, MOST_VALUES, "values in all simulations together", "Use fewer, or shorter ones."),
     ]
     for size, most, what, remedy in limits:

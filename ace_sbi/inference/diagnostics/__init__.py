@@ -1,4 +1,4 @@
-"""Whether an observation suits the simulator, and whether the posterior is calibrated."""
+"""The check of an observation, and the diagnosis of a posterior's calibration."""
 
 from .check import Check, Checker
 from .diagnosis import Diagnosis, diagnose

@@ -1,4 +1,4 @@
-"""Could the simulator have produced this observation?
+"""`Check`: the test of whether the simulator could have produced an observation.
 
 Each entry is predicted from the others, and gets a normal score for where it falls. The largest
 score and the scores' departure from normality are ranked among those of held-out simulations, so
@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from ..._random import generator_for, uniform
-from ...engine import Engine
-from ..data import DataFormat, Observations
+from ...engine import Belief
+from ...network import Network
+from ...variables import Data
+from ..data import DataFormat
 from ..unfamiliar import MORE_POINTS
 
 FOLDS = 7
@@ -60,25 +62,26 @@ class Check:
 class Checker:
     """Compares observations with held-out simulations that have the same gaps."""
 
-    def __init__(self, engine: Engine, form: DataFormat, held_out: Observations) -> None:
-        self.engine, self.format, self.held_out = engine, form, held_out
+    def __init__(self, network: Network, form: DataFormat, held_out: Data) -> None:
+        self.network, self.format = network, form
+        self.held_out = Data(held_out.x, held_out.locations)
         self._last: tuple[int, Tensor, Tensor] | None = None
 
-    def __call__(self, observation: Observations) -> Check:
+    def __call__(self, observation: Data) -> Check:
         """Check one observation."""
         residuals = self._residuals(observation)
         reference = self._reference(observation)
         statistics = torch.cat([_statistics(residuals), reference]).T.contiguous()
         at_least = statistics.shape[1] - torch.searchsorted(statistics.sort().values, statistics)
         usualness = at_least.prod(0)  # Fisher's way to join p-values.
-        residuals = residuals[0]
+        residuals = self.format.shaped(residuals[0])
         unusual = residuals.abs() > reference[:, 0].quantile(1 - LEVEL, interpolation="higher")
         worst_first = residuals[unusual].abs().argsort(descending=True, stable=True)
         labels = tuple(map(self._label, unusual.nonzero()[worst_first].tolist()))
         p_value = float((usualness <= usualness[0]).double().mean())
         return Check(p_value, residuals, unusual, labels, len(reference))
 
-    def _reference(self, observation: Observations) -> Tensor:
+    def _reference(self, observation: Data) -> Tensor:
         """Return the statistics of the held-out simulations, with as much hidden as in x."""
         count, gaps = int(observation.present.sum()), observation.x[0].isnan()
         if self.format.any_length:  # Only the number of points and the channels carry over.
@@ -86,13 +89,11 @@ class Checker:
         if (last := self._last) and last[0] == count and torch.equal(last[1], gaps):
             return last[2]
         alike = self._thinned(count) if self.format.any_length else self.held_out
-        statistics = _statistics(
-            self._residuals(alike._replace(x=alike.x.masked_fill(gaps, torch.nan)))
-        )
+        statistics = _statistics(self._residuals(alike.hide(gaps)))
         self._last = count, gaps, statistics
         return statistics
 
-    def _thinned(self, count: int) -> Observations:
+    def _thinned(self, count: int) -> Data:
         """Return the held-out simulations that have `count` points or come nearest, cut to that."""
         counts = self.held_out.present.sum(1)
         if count > MORE_POINTS * counts.max():
@@ -101,27 +102,29 @@ class Checker:
                 f"{int(counts.max())}. Check it in parts of that size."
             )
         enough = min(count, int(counts.topk(min(FEWEST_ALIKE, len(counts))).values[-1]))
-        chosen = self.held_out.rows(counts >= enough)
+        chosen = self.held_out[counts >= enough]
         lots = uniform(generator_for(0), *chosen.x.shape[:2]) + ~chosen.present
-        hidden = (lots.argsort(1).argsort(1) >= count).view(*lots.shape, *[1] * (chosen.x.ndim - 2))
-        return chosen._replace(x=chosen.x.masked_fill(hidden, torch.nan))
+        return chosen.hide((lots.argsort(1).argsort(1) >= count)[..., None])
 
-    def _residuals(self, observations: Observations) -> Tensor:
+    def _residuals(self, observations: Data) -> Tensor:
         x = observations.x
         folds, residuals = self._folds(observations), torch.full_like(x, torch.nan)
         count = min(FOLDS, x[0].numel())
         # A single observation has all its folds in one pass.
         for group in torch.arange(count).split(count if len(x) == 1 else 1):
-            truth, places = observations.repeated(len(group))
+            truth = observations.repeated(len(group))
             hidden = (folds == group.view(-1, *[1] * x.ndim)).flatten(0, 1)
-            belief = self.engine.condition(truth.masked_fill(hidden, torch.nan), places)
-            scores = belief.residuals(truth).view(len(group), *x.shape)
+            scores = (
+                Belief(self.network, truth.hide(hidden))
+                .residuals(truth.x)
+                .view(len(group), *x.shape)
+            )
             residuals = scores.nansum(0).where(~scores.isnan().all(0), residuals)
         return residuals
 
-    def _folds(self, observations: Observations) -> Tensor:
+    def _folds(self, observations: Data) -> Tensor:
         """Deal the entries into folds, so that neighbours part, whatever order points came in."""
-        x, locations = observations
+        x, locations = observations.x, observations.locations
         place = torch.arange(x.shape[1]).expand(x.shape[:2])
         values = x.view(*x.shape[:2], -1)
         if self.format.any_length:

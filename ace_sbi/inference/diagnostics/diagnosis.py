@@ -1,4 +1,4 @@
-"""Calibration and recovery on simulations that the network was not trained on."""
+"""`Diagnosis`: calibration and recovery on simulations that were not trained on."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._arrays import as_array
 from ..._random import uniform
-from ..data import Observations
+from ...variables import Data
 from ..estimator import ACEEstimator
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Diagnosis:
     spread: Tensor
 
     def coverage(self, level: float) -> Tensor:
-        """Return how often each parameter's central interval of this mass holds the truth."""
+        """Return how often (D,) each central interval of mass `level` holds the truth."""
         return ((self.ranks - 0.5).abs() <= level / 2).double().mean(0)
 
     @property
@@ -72,7 +72,7 @@ class Diagnosis:
 
 def diagnose(
     estimator: ACEEstimator,
-    cases: tuple[Tensor, Observations] | None,
+    cases: Data | None,
     missing: Any,
     num_samples: int,
     generator: torch.Generator,
@@ -81,38 +81,40 @@ def diagnose(
 
     Without `cases`, the simulations that training held out serve.
     """
-    theta, data = cases or _held_out_cases(estimator, generator)
-    hidden = as_array(missing, "missing")
-    if hidden.shape not in ((), data.x.shape[1:]) or not ((hidden >= 0) & (hidden <= 1)).all():
+    data = _held_out_cases(estimator, generator) if cases is None else cases
+    theta, hidden = data.latents, as_array(missing, "missing")
+    assert theta is not None
+    shape = estimator.record.format.shaped(data.x[0]).shape
+    if hidden.shape not in ((), shape) or not ((hidden >= 0) & (hidden <= 1)).all():
         raise ValueError(
-            "missing must be a share between 0 and 1, or a mask of shape "
-            f"{tuple(data.x.shape[1:])} that is true for the entries to hide."
+            f"missing must be a share between 0 and 1, or a mask of shape {tuple(shape)} that is "
+            "true for the entries to hide."
         )
-    x = data.x.masked_fill(uniform(generator, *data.x.shape) < hidden, torch.nan)
-    belief = estimator.believe(data._replace(x=x), simulated=cases is None)
+    hidden = uniform(generator, len(data), *shape) < hidden
+    observed = Data(data.x, data.locations).hide(hidden.view(data.x.shape))
+    belief = estimator.condition(observed, simulated=cases is None)
     draws = belief.draw(num_samples, generator, estimator.dtype).values
     # Ties, as between draws of a discrete parameter, are broken at random.
     below, tied = (draws < theta.to(draws)).sum(0), (draws == theta.to(draws)).sum(0)
     ranks = (below + uniform(generator, *theta.shape) * (tied + 1)) / (num_samples + 1)
-    free = [i for i in range(theta.shape[1]) if i not in estimator.conditions.given]
+    free = [i for i in range(theta.shape[1]) if i not in belief.product.fixed]
     columns = (part[:, free].double() for part in (ranks, theta, draws.mean(0), draws.std(0)))
     return Diagnosis(tuple(estimator.prior.names[i] for i in free), *columns)
 
 
-def _held_out_cases(
-    estimator: ACEEstimator, generator: torch.Generator
-) -> tuple[Tensor, Observations]:
+def _held_out_cases(estimator: ACEEstimator, generator: torch.Generator) -> Data:
     """Return the held-out simulations, thinned so that they follow the prior in force."""
-    origin, conditions = estimator.origin, estimator.conditions
-    ratio = conditions.log_ratio(origin.theta)
+    record = estimator.record
+    assert record.held_out.latents is not None
+    ratio = estimator.prior_ratio.log_ratio(record.held_out.latents)
     kept = uniform(generator, len(ratio)) < (ratio - ratio.max()).exp()
-    if origin.had_rounds or conditions.given or kept.sum() < FEWEST_CASES:
+    if record.had_rounds or estimator.fixed or estimator.factors or kept.sum() < FEWEST_CASES:
         raise ValueError(
             "Too few held-out simulations follow this posterior's prior, because it is narrow, has "
-            "fixed parameters, or was trained in rounds or on few simulations. Simulate a few "
-            "hundred from it, and call `diagnose(theta, x)`."
+            "fixed parameters or other factors, or was trained in rounds or on few simulations. "
+            "Simulate a few hundred from it, and call `diagnose(theta, x)`."
         )
-    return origin.theta[kept], origin.data.rows(kept)
+    return record.held_out[kept]
 
 
 def _finding(ranks: Tensor, significance: float) -> str:

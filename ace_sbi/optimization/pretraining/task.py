@@ -1,15 +1,17 @@
 """Searches on random functions, as a task for the trainer."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..._random import generator_for, uniform
 from ...network import Architecture
-from ...training import Settings
+from ...training import LogLoss, NetworkSource, Settings
 from ...variables import Batch
-from ..frame import CLUES, MOST_POINTS, VALUE, Frame, declare
+from ..embedding import SearchData, SearchEmbedding
+from ..frame import MOST_POINTS, VALUE, Frame, declare
 from .functions import Dice, Functions
 from .searches import next_places, search
 
@@ -18,16 +20,22 @@ QUERIES, PROMISING, RIVALS = 26, 8, 40
 BLUR = 0.004  # In heights. Exact ties would otherwise reward spikes without end.
 
 
-class SearchTask:
+class SearchTask(NetworkSource):
     """Given a search so far, predict the optimum, and the function at likely next places."""
 
-    architecture = Architecture(96, 3, 3, components=8, frequencies=0, nearness=False, clues=CLUES)
+    architecture = Architecture(
+        96,
+        3,
+        3,
+        components=8,
+        embedding=partial(SearchEmbedding, summaries=None, frequencies=0, distance_bias=False),
+    )
+    criterion = LogLoss(data_weight=0.6)
     settings = Settings(
         steps=42_000,
         batch_size=40,
         learning_rate=2e-3,
         check_every=1000,
-        data_weight=0.6,
         mixed_precision=True,
     )
 
@@ -59,10 +67,12 @@ class SearchTask:
         place = frame.step(functions.place.double()).where(functions.active, torch.nan)
         latents = torch.cat([functions.noise[:, 0] > 0, value, place[:, 0]], 1)
 
-        batch = self.schema.examples(latents, heights, covariates)
-        batch.known[:, VALUE] = dice.chance(0.1, 1)[:, 0]  # Max-value entropy search asks this.
-        asked = (torch.arange(count + QUERIES) >= count)[:, None].expand_as(batch.seen)
-        return replace(batch, clues=frame.clues, seen=~asked, asked=asked)
+        data = SearchData(heights, covariates, latents, latent_features=frame.clues)
+        batch = data.encode_examples(self.schema)
+        # Max-value entropy search conditions on the optimal value.
+        batch.latent_context[:, VALUE] = dice.chance(0.1, 1)[:, 0]
+        target = (torch.arange(count + QUERIES) >= count)[:, None].expand_as(batch.context)
+        return replace(batch, context=~target, target=target)
 
 
 def _queries(dice: Dice, frame: Frame, x: Tensor, y: Tensor, active: Tensor) -> Tensor:

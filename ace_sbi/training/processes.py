@@ -1,4 +1,4 @@
-"""The processes that train one network together."""
+"""`ProcessGroup`: the processes that train one network together."""
 
 import os
 from typing import Any, TypeVar
@@ -9,12 +9,12 @@ from torch import distributed, nn
 T = TypeVar("T")
 
 
-class Team:
+class ProcessGroup:
     """One process alone, or all those that `torchrun` started."""
 
-    def __init__(self, together: bool, device: str | torch.device) -> None:
+    def __init__(self, joined: bool, device: str | torch.device) -> None:
         self.device, self.rank, self.size = torch.device(device), 0, 1
-        if not together:
+        if not joined:
             return
         if self.device == torch.device("cuda"):
             self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
@@ -30,14 +30,14 @@ class Team:
         """What sets this process's random numbers apart from the others'."""
         return (self.rank,) if self.size > 1 else ()
 
-    def agree(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Return the first process's value, so that all take the same decisions."""
         box: list[Any] = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def share(self, module: nn.Module) -> nn.Module:
+    def wrap(self, module: nn.Module) -> nn.Module:
         """Return the module, with its gradients averaged over the processes."""
         if self.size == 1:
             return module

@@ -1,4 +1,4 @@
-"""From tokens to distributions."""
+"""`LatentHead`: the joint distribution of the latents, as an autoregressive chain."""
 
 from collections.abc import Callable
 
@@ -6,29 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from ..variables import Schema
-from .distributions import Classes, Mixture
+from ...variables import Schema
+from ..distributions import Classes, Mixture
+from .mixture import MixtureLayer
 
 Choose = Callable[[int, Mixture | Classes], Tensor]
-
-
-class MixtureLayer(nn.Linear):
-    """A linear layer that gives `count` mixtures, whose components start apart."""
-
-    def __init__(self, width: int, components: int, count: int = 1) -> None:
-        super().__init__(width, 3 * components * count)
-        means = torch.linspace(-1.5, 1.5, components + 2)[1:-1]
-        start = torch.cat([torch.zeros(components), means, torch.full((components,), -0.7)])
-        with torch.no_grad():
-            self.weight.mul_(0.1)
-            self.bias.copy_(start.repeat(count))
-        self.count = count
-
-    @torch.no_grad()
-    def even_out(self) -> None:
-        """Give all components the same weight."""
-        self.weight.view(self.count, 3, -1)[:, 0] = 0
-        self.bias.view(self.count, 3, -1)[:, 0] = 0
 
 
 class LatentHead(nn.Module):
@@ -72,11 +54,11 @@ class LatentHead(nn.Module):
             scores[..., i] = self._conditional(i, hidden[:, :, i]).log_prob(z[..., i])
         return scores * present
 
-    def walk(self, tokens: Tensor, choose: Choose, count: int | None = None) -> Tensor:
-        """Go through the conditionals in turn, and return the values (B, S, L) that were chosen.
+    def ancestral(self, tokens: Tensor, choose: Choose, count: int | None = None) -> Tensor:
+        """Run an ancestral pass over the conditionals, and return the chosen values (B, S, L).
 
         `choose(i, conditional)` gives values (B, S) of latent i, by a draw or otherwise.
-        With `count`, the walk ends after that many latents.
+        With `count`, it ends after that many latents.
         """
         start, slope, shift = (part[:, :, None].unbind(1) for part in self._read(tokens))
         chosen: list[Tensor] = []

@@ -1,4 +1,4 @@
-"""Work that a mask makes needless: skipped, except in a training step on an accelerator.
+"""Lookups in masks that skip needless work, except in a training step on an accelerator.
 
 To look at a mask there, the host must wait for the device. Without looking, no shape depends on
 a value, and the step can be recorded as one CUDA graph.

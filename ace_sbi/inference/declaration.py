@@ -1,0 +1,61 @@
+"""The `Schema` of a user's simulations: their latents, layout and scale."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from .._random import generator_for
+from ..network.defaults import MOST_PATCHES, is_series
+from ..priors import Prior
+from ..variables import Data, Grid, Latent, Points, Scale, Schema
+from .data import DataFormat, read_kinds
+from .unfamiliar import FAR_LOCATION
+
+MOST_ROWS_FOR_SCALE = 200_000
+SERIES_PATCH = 4
+
+
+def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) -> Schema:
+    """Return the variables of the simulations that will be trained on."""
+    layout: Grid | Points
+    if form.any_length:
+        places = () if data.locations is None else data.locations.flatten(0, 1).T
+        bounds = tuple((float(c[c.isfinite()].min()), float(c[c.isfinite()].max())) for c in places)
+        layout = Points(bounds, form.channels, form.exchangeable)
+    else:
+        sides = form.shape[: form.spatial_dims]
+        patch = (_patch(sides[0], form.channels),) if len(sides) == 1 else (1,) * len(sides)
+        layout = Grid(sides, patch, form.channels)
+    # The entries of a vector may be unlike one another. Points and pixels are alike.
+    by_entry = layout.ordered and form.spatial_dims == 1
+    columns = data.x.flatten(1) if by_entry else data.x.reshape(-1, form.channels)
+    if len(columns) > MOST_ROWS_FOR_SCALE:
+        chosen = torch.randperm(len(columns), generator=generator_for(0))
+        columns = columns[chosen[:MOST_ROWS_FOR_SCALE]]
+    latents = tuple(map(Latent, prior.names, prior.marginals))
+    schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+    if not isinstance(layout, Grid) or not layout.token_size < SERIES_PATCH <= layout.shape[0] / 6:
+        return schema
+    # Neighbours that say much the same lose little by sharing a token.
+    series = is_series(layout, data[:2000].encode(schema))
+    return replace(schema, layout=replace(layout, patch=(SERIES_PATCH,))) if series else schema
+
+
+def still_fits(schema: Schema, data: Data) -> bool:
+    """Tell whether variables declared for earlier simulations suit these too."""
+    strange = schema.is_impossible(data.x) | schema.is_far(data.x)
+    if (locations := schema.layout.encode_locations(data.x, data.locations)) is not None:
+        strange |= (locations.abs() > FAR_LOCATION).any(-1, keepdim=True)
+    columns = strange.reshape(-1, len(schema.scale.center))
+    return bool(columns.float().mean(0).max() < 0.01)
+
+
+def _patch(length: int, channels: int) -> int:
+    """Return how many points share a token. Fewer are more accurate, and more are faster."""
+    if length <= 4 or (channels > 1 and length <= 16):
+        return 1
+    if length * channels <= 8 * MOST_PATCHES:
+        return max(2, math.ceil(length / MOST_PATCHES))
+    return max(1, 8 // channels, math.ceil(length / 1024))  # These tokens are pooled.

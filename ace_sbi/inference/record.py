@@ -1,0 +1,32 @@
+"""`Record`: what a posterior remembers of its training."""
+
+from dataclasses import dataclass
+
+from ..priors import Prior
+from ..variables import Data
+from .data import DataFormat
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a posterior must remember of its training.
+
+    Attributes:
+        prior: The training prior.
+        format: The form of the data.
+        held_out: Simulations that the network was not trained on.
+        double: Whether the simulated parameters were float64.
+        most_points: The most points that any simulation had.
+        had_rounds: Whether some simulations came from a proposal.
+        count: The number of usable simulations.
+        narrowed: Whether some came from a proposal that the loss did not correct for.
+    """
+
+    prior: Prior
+    format: DataFormat
+    held_out: Data
+    double: bool
+    most_points: int
+    had_rounds: bool
+    count: int
+    narrowed: bool

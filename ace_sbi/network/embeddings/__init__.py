@@ -1,0 +1,19 @@
+"""Embeddings, which turn each kind of data into tokens."""
+
+from ..tokens import Tokens
+from .base import Embedding
+from .latents import LatentEmbedding
+from .module import ModuleEmbedding
+from .patches import PatchEmbedding
+from .points import PointEmbedding
+from .series import SeriesEmbedding
+
+__all__ = [
+    "Embedding",
+    "LatentEmbedding",
+    "ModuleEmbedding",
+    "PatchEmbedding",
+    "PointEmbedding",
+    "SeriesEmbedding",
+    "Tokens",
+]
