@@ -1,21 +1,19 @@
-"""Do simulated parameters follow the prior? If not, the posterior would be wrong in silence."""
+"""Checks that simulated parameters follow the prior, and that a new prior lies in range."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._warnings import warn
+from .marginals import Marginal
 
-if TYPE_CHECKING:
-    from .prior import Prior
-
-_ROWS = 20_000
+MOST_ROWS = 20_000
 # The chance that true draws from the prior set off a warning, and an error.
 _WARNING_RATE, _ERROR_RATE = 1e-6, 1e-9
-_REMEDY = (
+REMEDY = (
     "Draw theta from the prior, keeping the rows whose simulation failed (as NaN in x), and check "
     "the order of its columns. If it came from another distribution, pass that as `proposal=`."
 )
@@ -31,43 +29,33 @@ class _Gap(NamedTuple):
     plain: float
 
 
-def check_draws(prior: "Prior", theta: Tensor) -> None:
-    """Raise if `theta` (N, D) is plainly not from the prior, and warn if it seems not to be.
+def compare_draws(names: Sequence[str], theta: Tensor, draw: Callable[..., Tensor]) -> None:
+    """Raise if `theta` (N, D) is plainly unlike the prior's `draw`, and warn if it seems so.
 
     A difference counts only if it is both beyond chance and large enough to matter, so that
     neither twenty rows nor a million rows of rounded values raise a false alarm.
     """
-    if theta.ndim != 2 or theta.shape[1] != prior.dimension:
-        raise ValueError(
-            f"theta has shape {tuple(theta.shape)}, but the prior has {prior.dimension} "
-            f"parameters, so it must have shape (N, {prior.dimension})."
-        )
-    theta = prior.snap(theta)
-    check_support(prior, theta)
-    if not prior.has_density or len(theta) < 2:
-        return
-
     generator = torch.Generator().manual_seed(0)
-    theta = theta[torch.randperm(len(theta), generator=generator)[:_ROWS]]
-    reference = prior.draw(min(_ROWS, 1000 + 4 * len(theta)), generator)
-    gaps = list(_gaps(prior.names, theta.T.contiguous(), reference.T.contiguous()))
+    theta = theta[torch.randperm(len(theta), generator=generator)[:MOST_ROWS]]
+    reference = draw(min(MOST_ROWS, 1000 + 4 * len(theta)), generator)
+    gaps = list(_gaps(names, theta.T.contiguous(), reference.T.contiguous()))
 
     def chance(gap: _Gap, rate: float) -> float:
-        return gap.noise * math.sqrt(2 * math.log(2 * prior.dimension**2 / rate))
+        return gap.noise * math.sqrt(2 * math.log(2 * len(names) ** 2 / rate))
 
     plain = [gap.text for gap in gaps if gap.size > max(gap.plain, chance(gap, _ERROR_RATE))]
     mild = [gap.text for gap in gaps if gap.size > max(gap.mild, chance(gap, _WARNING_RATE))]
     if plain:
-        raise ValueError(f"theta does not follow the prior: {'; '.join(plain[:3])}. {_REMEDY}")
+        raise ValueError(f"theta does not follow the prior: {'; '.join(plain[:3])}. {REMEDY}")
     if mild:
-        message = f"theta seems not to follow the prior: {'; '.join(mild[:3])}. {_REMEDY}"
-        warn(message)
+        warn(f"theta seems not to follow the prior: {'; '.join(mild[:3])}. {REMEDY}")
 
 
-def check_support(prior: "Prior", theta: Tensor) -> None:
-    """Raise if `theta` (N, D) holds values that the prior rules out."""
-    remedy = _REMEDY if prior.has_density else "Give ACE a prior that covers all the simulations."
-    for name, marginal, column in zip(prior.names, prior.marginals, theta.T, strict=True):
+def check_marginals(
+    names: Sequence[str], marginals: Sequence[Marginal], theta: Tensor, remedy: str
+) -> None:
+    """Raise if a column of `theta` (N, D) holds values that its marginal rules out."""
+    for name, marginal, column in zip(names, marginals, theta.T, strict=True):
         outside = ~marginal.covers(column)
         support = f"lies in [{marginal.low:.9g}, {marginal.high:.9g}]"
         if marginal.classes is not None:
@@ -81,18 +69,19 @@ def check_support(prior: "Prior", theta: Tensor) -> None:
                 f"{len(theta)} simulations: row {row} has {column[row]:.9g}. {remedy}"
             )
 
-    # Rounding may push a rare row across an inner wall, or onto a bound that has no density.
-    rows = theta[:: len(theta) // _ROWS + 1]
-    impossible = prior.log_prob(rows).isneginf() & ((rows > prior.low) & (rows < prior.high)).all(1)
-    if impossible.sum() > 1e-3 * len(rows):
-        example = dict(zip(prior.names, rows[impossible][0].tolist(), strict=True))
-        raise ValueError(
-            f"{impossible.double().mean():.1%} of the simulations are outside the prior, which has "
-            f"no density at {example}, for example. {remedy}"
-        )
+
+def judge_overlap(
+    inside: float, what: str, where: str, remedy: str, *, least: float = 0.05, enough: float = 0.99
+) -> None:
+    """Raise if under `least` of a prior's mass lies inside a range, and warn under `enough`."""
+    message = f"{1 - inside:.1%} of {what} lies outside {where}"
+    if inside < least:
+        raise ValueError(f"{message}. Check its units, or {remedy}.")
+    if inside < enough:
+        warn(f"{message}, and is cut off.")
 
 
-def _gaps(names: tuple[str, ...], theta: Tensor, reference: Tensor) -> Iterator[_Gap]:
+def _gaps(names: Sequence[str], theta: Tensor, reference: Tensor) -> Iterator[_Gap]:
     """Compare columns (D, N) with the prior's own (D, M): each alone, then the worst pair."""
     noise = math.sqrt(1 / theta.shape[1] + 1 / reference.shape[1])
     for name, ours, theirs in zip(names, theta, reference, strict=True):

@@ -9,13 +9,9 @@ import torch
 from scipy import stats
 from torch import distributions as td
 
-from ace_sbi.priors.marginals import (
-    Histogram,
-    as_marginal,
-    as_marginals,
-    fitted_marginal,
-    marginal_from_json,
-)
+from ace_sbi.priors import Histogram, as_marginal, marginal_from_json
+from ace_sbi.priors.convert import as_blocks
+from ace_sbi.priors.marginals import fitted_marginal
 
 
 def t(*values):
@@ -65,6 +61,9 @@ CONTINUOUS = {
     "beta": (td.Beta(2.0, 5.0), stats.beta(2, 5), 1e-8),
     "student": (td.StudentT(3.0, 1.0, 2.0), stats.t(3, 1, 2), 1e-6),
     "truncated": (stats.truncnorm(-np.inf, 1), stats.truncnorm(-np.inf, 1), 1e-6),
+    "Normal": (stats.Normal(mu=1, sigma=2), stats.norm(1, 2), 1e-9),
+    "Uniform": (stats.Uniform(a=-1, b=3), stats.uniform(-1, 4), 1e-7),
+    "truncate": (stats.truncate(stats.Normal(), ub=1), stats.truncnorm(-np.inf, 1), 1e-3),
     "bars": (Histogram(BARS[1], BARS[0]), stats.rv_histogram(BARS, density=False), 1e-7),
     "scipy bars": (stats.rv_histogram(BARS, density=False),) * 2 + (1e-3,),
     "log-uniform": (LOG_UNIFORM, stats.loguniform(math.exp(-3), math.exp(2)), 1e-3),
@@ -182,11 +181,20 @@ def test_discrete_classes():
     assert stats.poisson(3).sf(as_marginal(stats.poisson(3)).high) < 1e-9
 
 
+@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="It needs SciPy 1.16.")
+def test_scipys_binomial_class():
+    marginal = as_marginal(stats.Binomial(n=10, p=0.3))
+    np.testing.assert_allclose(marginal.probs, stats.binom(10, 0.3).pmf(range(11)))
+
+
 def test_batches_split_into_columns():
+    assert [m.loc for m in as_blocks(stats.Normal(mu=[1.0, 2.0], sigma=3))] == [1, 2]
+    cut = stats.truncate(stats.Normal(mu=[1.0, 2.0], sigma=1), lb=0)
+    assert as_blocks(cut)[1].cdf(t(2)).item() == pytest.approx(cut.cdf(2)[1], abs=1e-4)
     box = td.Independent(td.Uniform(torch.zeros(2), torch.tensor([1.0, 2.0])), 1)
-    marginals = as_marginals(td.TransformedDistribution(box, td.ExpTransform()))
+    marginals = as_blocks(td.TransformedDistribution(box, td.ExpTransform()))
     assert [m.high for m in marginals] == pytest.approx([math.e, math.e**2])
-    assert [m.loc for m in as_marginals(stats.norm([1, 2], scale=3))] == [1, 2]
+    assert [m.loc for m in as_blocks(stats.norm([1, 2], scale=3))] == [1, 2]
 
 
 def test_tabulating_leaves_the_user_and_the_generators_alone():

@@ -242,12 +242,9 @@ def test_names():
         ((BOX, ["a"]), "2 parameters, but there are 1 names"),
         ((BOX, ["a", "a"]), "its own name"),
         (({"a": PAIR[0]}, ["b"]), "also named"),
-        (({"a": BOX},), "prior of 'a'.*one parameter"),
         (({"a": (0, 1)},), "prior of 'a'.*cannot be a tuple"),
         (([],), "empty"),
         ((None,), "append some"),
-        ((td.Dirichlet(torch.ones(3)),), "simplex.*Gamma"),
-        ((stats.dirichlet([1, 2]),), "simplex"),
         ((None, None, torch.tensor(stats.dirichlet([1, 2]).rvs(50, 0))), "simplex"),
     ],
 )
@@ -289,3 +286,90 @@ def test_other_draws_are_caught():
         Prior.of(td.Bernoulli(ONES / 2)).check_draws(theta.abs())
     with pytest.raises(ValueError, match="does not follow"):
         Prior.of(td.Bernoulli(ONES / 2)).check_draws(theta > 0.5)
+
+
+@pytest.mark.parametrize(
+    "given", [td.Dirichlet(torch.tensor([2, 0.5, 3])), stats.dirichlet([2, 0.5, 3])]
+)
+def test_a_dirichlet_has_the_usual_density_on_the_simplex(given):
+    prior, truth = (
+        Prior.of({"scale": td.Uniform(0.0, 2.0), "p": given}),
+        stats.dirichlet([2, 0.5, 3]),
+    )
+    assert prior.names == ("scale", "p[0]", "p[1]", "p[2]")
+    theta = prior.draw(5000, seeded())
+    np.testing.assert_allclose(theta[:, 1:].mean(0), truth.mean(), atol=0.015)
+    np.testing.assert_allclose(theta[:, 1:].var(0), truth.var(), rtol=0.2)
+    for other in prior, Prior.from_json(json.loads(json.dumps(prior.to_json()))):
+        np.testing.assert_allclose(
+            other.log_prob(theta), truth.logpdf(theta[:, 1:].T) - math.log(2)
+        )
+    assert prior.log_prob(torch.tensor([[1, 0.5, 0.5, 0.5], [1, 0.6, 0.6, -0.2]])).isneginf().all()
+    prior.check_draws(prior.sample((2000,)))
+    with pytest.raises(ValueError, match="no density at"):
+        prior.check_draws(torch.rand(100, 4))
+    with pytest.raises(ValueError, match="ties"):
+        prior.with_marginals({"p[0]": td.Beta(2.0, 2.0)})
+
+
+def test_a_name_may_hold_a_vector():
+    prior = Prior.of({"b": stats.norm(), "w": td.Normal(torch.zeros(2), 1.0)})
+    assert (prior.names, prior.vectors) == (("b", "w[0]", "w[1]"), ("w",))
+    assert Prior.from_json(prior.to_json()).vectors == ("w",)
+    for entries, means in [
+        ({"w": stats.norm([1, 2])}, [0, 1, 2]),
+        ({"w": stats.norm(3)}, [0, 3, 3]),
+        ({"w[1]": stats.norm(3), 0: stats.norm(1)}, [1, 0, 3]),
+        ({"w": GAUSSIAN}, [0, 1, 1]),
+    ]:
+        assert [m.loc for m in prior.with_marginals(entries).marginals] == means
+    for entries, message in [
+        ({"b": BOX}, "'b' needs a distribution of one parameter"),
+        ({"w": stats.norm([1, 2, 3])}, "2 parameters, but this has 3"),
+        ({"w": BOX, "w[0]": stats.norm()}, "twice"),
+        ({"v": BOX}, "no parameter 'v'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            prior.with_marginals(entries)
+
+
+@pytest.mark.parametrize(
+    ("size", "allowed"),
+    [
+        (2, lambda x: x[:, 0] < x[:, 1]),
+        (2, lambda x: x[:, 0] * x[:, 1] < 0.2),
+        (3, lambda x: x.sum(1) < 1),
+    ],
+)
+def test_draws_show_their_walls_and_joint_density(size, allowed):
+    box = torch.rand(30_000, size, generator=seeded(), dtype=torch.float64)
+    ok = allowed(box)
+    prior, fresh = Prior.of(None, None, box[ok][:2000]), box[ok][2000:]
+    assert not prior.fills_box
+    assert prior.log_inside(fresh).exp().mean() > 0.98
+    assert prior.log_inside(box[~ok]).exp().mean() < 0.005
+    assert prior.log_inside(fresh + 1.01 - fresh.amax(1, keepdim=True)).exp().mean() < 0.1
+    # The Kullback-Leibler divergence, which is about 1 for the product of the marginals.
+    assert abs(-ok.double().mean().log() - prior.log_prob(fresh).mean()) < 0.15
+    spec = json.loads(json.dumps(prior.to_json()))
+    assert torch.equal(Prior.from_json(spec).log_prob(box), prior.log_prob(box))
+    del spec["parts"][0]["walls"], spec["parts"][0]["mixture"]  # As in formats 1 to 3.
+    product = sum(m.log_prob(column) for m, column in zip(prior.marginals, box.T, strict=True))
+    torch.testing.assert_close(Prior.from_json(spec).log_prob(box), product)
+
+
+def test_smooth_draws_show_no_walls():
+    gaussian = Prior.of([GAUSSIAN, td.Uniform(0.0, 1.0), td.Bernoulli(0.5)])
+    theta = gaussian.draw(4000, seeded())
+    prior = Prior.of(None, None, theta[:2000])
+    assert prior.fills_box
+    assert (prior.log_prob(theta[2000:]) - gaussian.log_prob(theta[2000:])).abs().mean() < 0.1
+
+
+def test_draws_and_moments_follow_the_device():
+    prior = Prior.of(BOX)
+    moved = prior.to("meta").distribution
+    assert {t.device.type for t in (moved.sample((3,)), moved.mean, moved.stddev)} == {"meta"}
+    assert td.biject_to(moved.support)(torch.zeros(3, 2, device="meta")).is_meta
+    assert prior.distribution is BOX
+    assert BOX.sample().is_cpu

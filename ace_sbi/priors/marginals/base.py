@@ -1,4 +1,4 @@
-"""What every marginal offers."""
+"""The `Marginal` base class, and the standard normal's functions."""
 
 import inspect
 import math
@@ -12,6 +12,7 @@ from torch import Tensor
 # The normal score given to a value on a finite bound, and the mass beyond that score.
 EDGE = 5.5
 EDGE_MASS = 0.5 * math.erfc(EDGE / math.sqrt(2))
+TINY = torch.finfo(torch.float64).tiny
 
 
 class Marginal(ABC):
@@ -28,6 +29,11 @@ class Marginal(ABC):
     low: float = -math.inf
     high: float = math.inf
     classes: Tensor | None = None
+
+    @property
+    def marginals(self) -> list["Marginal"]:
+        """Itself alone, since a marginal is also a block of a `Prior`."""
+        return [self]
 
     @abstractmethod
     def log_prob(self, value: Tensor) -> Tensor:

@@ -1,13 +1,11 @@
-"""Marginals whose map to the normal is a few tensor operations."""
+"""Marginals in closed form: uniform, normal, log-normal and probit-normal."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from .base import EDGE, Marginal, normal_cdf, normal_log_prob, probit
-
-_TINY = torch.finfo(torch.float64).tiny
+from .base import EDGE, TINY, Marginal, normal_cdf, normal_log_prob, probit
 
 
 class Uniform(Marginal):
@@ -75,7 +73,7 @@ class LogNormal(Marginal):
         return normal_cdf((self._log_gap(value, 0.0) * self.sign - self.loc) / self.scale)
 
     def to_normal(self, value: Tensor) -> Tensor:
-        outward = (self._log_gap(value, _TINY) - self.sign * self.loc) / self.scale
+        outward = (self._log_gap(value, TINY) - self.sign * self.loc) / self.scale
         return outward.clamp_min(-EDGE) * self.sign
 
     def from_normal(self, z: Tensor) -> Tensor:

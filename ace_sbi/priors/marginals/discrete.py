@@ -1,6 +1,7 @@
 """Marginals with finitely many values."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -52,6 +53,30 @@ class Discrete(Marginal):
 
     def from_normal(self, z: Tensor) -> Tensor:
         return self.classes[torch.bucketize(normal_cdf(z.double()).contiguous(), self._below[1:-1])]
+
+
+class Remainder(Discrete):
+    """The last share of a simplex: one minus the `count` columns before it.
+
+    It is no random variable of its own, so a network meets it as a single class. The value of that
+    class is NaN, until `fill_remainders` computes it.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__([math.nan], [1.0])
+        self.count, self.low, self.high = count, 0.0, 1.0
+
+    def covers(self, value: Tensor) -> Tensor:
+        return torch.ones_like(value, dtype=torch.bool)
+
+
+def fill_remainders(marginals: Sequence[Marginal], theta: Tensor) -> Tensor:
+    """Compute the last share of each simplex in parameters (..., D). It may come out negative."""
+    for i, marginal in enumerate(marginals):
+        if isinstance(marginal, Remainder):
+            rest = 1 - theta[..., i - marginal.count : i].sum(-1, keepdim=True)
+            theta = torch.cat([theta[..., :i], rest, theta[..., i + 1 :]], -1)
+    return theta
 
 
 def too_many_classes() -> ValueError:

@@ -1,4 +1,4 @@
-"""A prior drawn as bars."""
+"""The `Histogram`: a piecewise constant density."""
 
 import math
 from collections.abc import Sequence
@@ -38,18 +38,20 @@ class Histogram(Marginal):
         self.low, self.high = self._left[0].item(), self._right[-1].item()
 
     def sample(self, sample_shape: int | Sequence[int] = (), *, seed: int | None = None) -> Tensor:
-        """Return float64 draws of the given shape."""
+        """Return float64 draws of shape `sample_shape`. `seed` fixes them."""
         shape = as_shape(sample_shape)
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         return self.draw(math.prod(shape), generator).reshape(shape)
 
     def log_prob(self, value: Any) -> Tensor:
+        """Return the log density of each value of an array, with -inf outside the filled bins."""
         value = as_array(value, "value", gradients=True)
         i = _bin(self._left, value)
         inside = (value >= self.low) & (value <= self._right.take(i))
         return torch.where(inside, self._height.take(i).log(), -math.inf)
 
     def cdf(self, value: Any) -> Tensor:
+        """Return the probability of at most each value of an array."""
         value = as_array(value, "value", gradients=True)
         i = _bin(self._left, value)
         within = value.minimum(self._right.take(i)) - self._left.take(i)

@@ -1,4 +1,4 @@
-"""The general route: any density of one variable, as a table."""
+"""Any density of one variable, tabulated as a piecewise linear function."""
 
 import math
 from collections.abc import Callable
