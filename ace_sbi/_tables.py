@@ -28,6 +28,8 @@ def as_table(value: Any, what: str, columns: Sequence[str] | None = None) -> Any
         value = {name: value[name] for name in value.columns}
     if not isinstance(value, Table | Mapping):
         return value
+    if isinstance(value, Mapping):
+        value = dict(pair for item in value.items() for pair in _entries_of(*item, columns or ()))
     unnamed = [
         k for k in labels_of(value) if _UNNAMED.fullmatch(str(k)) and k not in (columns or ())
     ]
@@ -160,3 +162,11 @@ def refuse_duplicates(names: Sequence[str], what: str) -> None:
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise ValueError(f"{what} repeats the label {quoted(repeated)}. Give each its own name.")
+
+
+def _entries_of(key: Any, value: Any, columns: Sequence[str]) -> list[tuple[Any, Any]]:
+    """Split a vector "w" along its last axis, if the columns have "w[0]" in its place."""
+    if key in columns or f"{key}[0]" not in columns or not np.ndim(value):
+        return [(key, value)]
+    array = value if hasattr(value, "unbind") else np.asanyarray(value)
+    return [(f"{key}[{i}]", array[..., i]) for i in range(array.shape[-1])]

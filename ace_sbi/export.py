@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ._warnings import warn
+from .priors import columns_of
 
 __all__ = ["CHAINS", "to_arviz"]
 
@@ -25,6 +26,7 @@ def to_arviz(
     sample_stats: Mapping[str, ArrayLike] | None = None,
     coords: Mapping[str, ArrayLike | None] | None = None,
     discrete: Collection[str] = (),
+    vectors: Collection[str] = (),
     attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Return ArviZ's container, with one variable for each parameter and the data as "x".
@@ -42,6 +44,7 @@ def to_arviz(
         coords: The name of each axis of `x_shape`, in order, with its labels or None. The key
             "observation" labels the observations instead.
         discrete: The names of the parameters to store as integers, if their values are whole.
+        vectors: Names such as "w", whose "w[0]", "w[1]" and so on become one variable.
         attrs: Facts to record with the draws.
 
     Returns:
@@ -69,11 +72,18 @@ def to_arviz(
     labels = dict(coords or {})
     axes = _legal([name for name in labels if name not in batch], {*per_draw, "x"})
     labels = {axes.get(name, name): values for name, values in labels.items()}
-    variables = _legal(names, set(per_draw))
+    runs = {vector: columns_of(vector, names) for vector in vectors}
+    owners = {i: vector for vector, run in runs.items() for i in run}
+    columns = {owners.get(i, n): runs[owners[i]] if i in owners else i for i, n in enumerate(names)}
+    variables = _legal(list(columns), set(per_draw))
 
     def parameters(values: np.ndarray, dims: list[str]) -> dict[str, Any]:
-        columns = zip(names, np.moveaxis(values, -1, 0), strict=True)
-        return {variables[n]: (dims, _whole(c) if n in discrete else c) for n, c in columns}
+        group = {}
+        for name, index in columns.items():
+            whole = all(names[i] in discrete for i in np.atleast_1d(index))
+            axis, part = [f"{variables[name]}_dim_0"] * (name in runs), values[..., index]
+            group[variables[name]] = dims + axis, _whole(part) if whole else part
+        return group
 
     def data(values: np.ndarray, dims: list[str]) -> dict[str, Any]:
         rank = values.ndim - len(dims)

@@ -68,6 +68,15 @@ def test_a_posterior_moves_between_devices_with_the_same_answers(oup, tmp_path):
     assert there.set_default_x(x[0]).sample(3).is_cuda
 
 
+def test_a_prior_on_the_cpu_follows_the_network(oup):
+    _, posterior, theta, x = oup
+    theta = theta.cuda()
+    assert posterior.prior.sample((3,)).is_cuda
+    assert posterior.prior.log_prob(theta).is_cuda
+    potential = posterior.potential_fn.bind(x[:1].cuda())
+    torch.testing.assert_close(potential(theta), posterior.log_prob(theta, x[0]))
+
+
 def test_trials_rounds_and_a_prior_on_the_device():
     simulator = GaussianToy(num_points=30)
     ends = simulator.prior.base_dist

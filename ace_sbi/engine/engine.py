@@ -58,12 +58,12 @@ class Engine:
         Args:
             x, locations: The data of B problems.
             given: Values at which to fix latents, by name or column number.
-            priors: New one-dimensional priors, by name or column number.
+            priors: New priors, by name or column number.
         """
         schema, factors = self.network.schema, list[Factor]()
         if given:
             factors.append(FixedValues(schema, given))
-        if priors and (ratio := NewPrior(schema, self._prior, priors)):
+        if (schema.latents or priors) and (ratio := NewPrior(schema, self._prior, priors or None)):
             factors.append(ratio)
         data, shape = self._read(x, locations)
         return Belief(self.network, data, factors, shape=shape)
@@ -112,7 +112,7 @@ class Engine:
 
     @cached_property
     def _prior(self) -> Prior:
-        return Prior.of({latent.name: latent.prior for latent in self.network.schema.latents})
+        return Prior.from_marginals(self.names, [v.prior for v in self.network.schema.latents])
 
     def _read(self, x: Any, locations: Any, latents: Any = None) -> tuple[Data, torch.Size]:
         """Return a private copy of the data, and the shape in which x came."""

@@ -15,6 +15,7 @@ from .. import _files
 from .._arrays import as_array, as_count, column_names, float_type
 from .._devices import Device, as_device
 from .._random import seed_or_draw, seeded
+from .._tables import as_table
 from .._warnings import warn
 from ..engine.storage import with_prefix
 from ..network import Architecture, Network
@@ -153,7 +154,7 @@ class ACE:
 
         self._simulations = new if earlier is None else earlier + new
         self._prior, self._names, self._rounds, self._format = prior, names, rounds, form
-        self._double |= float_type(theta) == torch.float64
+        self._double |= float_type(as_table(theta, "theta", names)) == torch.float64
         return self
 
     def get_simulations(self, starting_round: int = 0) -> tuple[Tensor, Tensor, Tensor]:

@@ -47,6 +47,7 @@ def export_draws(
         predictive=None if predictive is None else predictive.view(count, *observed.shape)[:, pick],
         sample_stats={"effective_sample_size": effective.expand(count, -1)[:, pick]},
         coords=coords,
+        vectors=estimator.record.prior.vectors,
         discrete=[latent.name for latent in latents if latent.num_classes],
     )
 

@@ -16,6 +16,7 @@ from .._arrays import as_array, as_rows, as_shape, column_order, float_type
 from .._random import generator_for, seeded
 from ..engine import Factor, NewPrior
 from ..engine.storage import with_prefix
+from ..priors import fill_remainders
 from ..variables import Data
 from . import storage
 from .diagnostics import Check, Checker, Diagnosis, diagnose
@@ -48,7 +49,7 @@ class ACEPosterior(DirectPosterior):
 
     def __init__(self, estimator: ACEEstimator) -> None:
         with seeded(0):  # sbi tries its transform on draws from the prior.
-            super().__init__(estimator, estimator.prior.distribution)
+            super().__init__(estimator, estimator.prior.to(estimator.net.device).distribution)
         self._estimator, self._format = estimator, estimator.record.format
         self._locations: Tensor | None = None
         self._purpose = f"It draws {self.parameter_names} from the Amortized Conditioning Engine."
@@ -246,18 +247,18 @@ class ACEPosterior(DirectPosterior):
         belief = estimator.condition(observation)
 
         def log_prob(theta: Tensor) -> Tensor:
-            return belief.log_prob(theta[:, None])[:, 0]
+            return belief.log_prob(fill_remainders(estimator.prior.marginals, theta)[:, None])[:, 0]
 
         mode = find_mode(log_prob, starts, estimator.product.movable, num_to_optimize, num_iter)
+        mode = fill_remainders(estimator.prior.marginals, mode)
         return estimator.inside(mode.to(estimator.dtype)).to(self._device)
 
     def with_prior(self, prior: Any, *, corrected: bool = True) -> "ACEPosterior":
         """Return the posterior under another prior, with no training.
 
         Args:
-            prior: A dict from name or column number to a one-dimensional distribution or
-                `Histogram`, or one joint distribution. Parameters that the dict leaves out have
-                the training prior.
+            prior: A dict from name or column number to a distribution or `Histogram`, or one
+                joint distribution. Parameters that the dict leaves out have the training prior.
             corrected: False gives the network's own reading of the priors' histograms, as in the
                 paper, without any of the importance weights that correct it.
 
@@ -277,7 +278,7 @@ class ACEPosterior(DirectPosterior):
         """Return the posterior with some parameters fixed. Its draws keep all D columns.
 
         Args:
-            values: A dict from name or column number to the value.
+            values: A dict from name or column number to the value, or to a vector's values.
 
         Example:
             >>> draws = posterior.given({"rate": 1.0}).sample((1000,), x=x_o)

@@ -17,7 +17,7 @@ from .checks import MOST_ROWS, REMEDY, check_marginals, compare_draws
 from .convert import Block, as_blocks, unwrap
 from .empirical import Empirical
 from .families import is_sbi
-from .joint import Joint
+from .joint import Dirichlet, Joint
 from .marginals import Marginal, Remainder
 from .storage import block_to_json, blocks_from_json
 
@@ -109,6 +109,19 @@ class Prior(Distribution):
         blocks = [Empirical.fit(as_array(theta, "theta"))] if prior is None else _flatten(prior)
         names = [f"theta_{i}" for i in range(_size(blocks))] if names is None else names
         return cls(names, blocks, prior)
+
+    @classmethod
+    def from_marginals(cls, names: Sequence[str], marginals: Sequence[Marginal]) -> "Prior":
+        """Return the prior in which only the shares of a simplex depend on one another."""
+        blocks: list[Any] = []
+        for marginal in marginals:
+            if isinstance(marginal, Remainder):
+                betas = [beta.parameters for beta in blocks[-marginal.count :]]
+                last = betas[0]["b"] - sum(beta["a"] for beta in betas[1:])
+                blocks[-marginal.count :] = [Dirichlet([*(beta["a"] for beta in betas), last])]
+            else:
+                blocks.append(marginal)
+        return cls(names, blocks)
 
     def with_marginals(self, entries: Mapping[Any, Any]) -> "Prior":
         """Return this prior with some parameters' distributions replaced.

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._arrays import as_array
 from .._random import draw_seed, generator_for, seeded
 from ..network import Architecture, Network, complete_architecture
-from ..priors import as_marginal
+from ..priors import Prior, columns_of
 from ..variables import Batch, Data, Grid, Kind, Latent, Points, Scale, Schema
 from .masking import Masking
 from .schedule import Settings
@@ -22,9 +22,10 @@ class Task(NetworkSource):
     """Latents with priors, and a function that generates data from them.
 
     Args:
-        latents: Each latent's prior by name: a one-dimensional torch or frozen SciPy distribution.
-        generate: Takes a dict of B float64 values for each latent. Returns x, or x and its
-            locations, in the shapes that `Engine` takes. If it draws from torch's global
+        latents: Each latent's prior by name: a torch or SciPy distribution of one variable, of K
+            independent ones, or a Dirichlet.
+        generate: Takes a dict of float64 values, (B,) or (B, K), for each latent. Returns x, or x
+            and its locations, in the shapes that `Engine` takes. If it draws from torch's global
             generator, a seed fixes the training.
         data: The layout of x: `Points` or a `Grid`.
         kind: Which values x can take; by default any.
@@ -54,7 +55,19 @@ class Task(NetworkSource):
     ) -> None:
         if not latents:
             raise ValueError("A task needs at least one latent.")
-        self.latents = tuple(Latent(name, as_marginal(prior)) for name, prior in latents.items())
+        self.prior = prior = Prior.of(latents)
+        if len(Prior.from_marginals(prior.names, prior.marginals).blocks) != len(prior.blocks):
+            raise ValueError(
+                "A task's latents must be independent, or a Dirichlet's shares. Draw independent "
+                "ones and mix them in `generate`, or use `ACE`, which takes any joint prior."
+            )
+        self.latents = tuple(map(Latent, prior.names, prior.marginals))
+        self._columns = {
+            name: columns_of(name, prior.names)
+            if name in prior.vectors
+            else prior.names.index(name)
+            for name in map(str, latents)
+        }
         self.generate, self.layout, self.masking = generate, data, masking or Masking()
         held_out = self._simulate(HELD_OUT, generator_for(0))
         scale = Scale.fit(held_out.x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
@@ -73,8 +86,8 @@ class Task(NetworkSource):
         return self.masking(self.schema, self._held_out, generator_for(1))
 
     def _simulate(self, size: int, generator: torch.Generator) -> Data:
-        values = {latent.name: latent.prior.draw(size, generator) for latent in self.latents}
-        latents = torch.stack(list(values.values()), 1)
+        latents = self.prior.draw(size, generator)
+        values = {name: latents[:, columns].clone() for name, columns in self._columns.items()}
         with seeded(draw_seed(generator)):
             result = self.generate(values)
         x, locations = result if isinstance(result, tuple) else (result, None)

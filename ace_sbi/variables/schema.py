@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..priors import Prior
+from .._arrays import as_array
+from ..priors import Prior, columns_of, fill_remainders
 from .latent import Latent
 from .layout import Grid, Points
 from .scale import Scale
@@ -42,11 +43,21 @@ class Schema:
         )
 
     def by_position(self, entries: Mapping[Any, Any]) -> dict[int, Any]:
-        """Key a user's dict of names or numbers by the latents' positions."""
+        """Key a user's dict of values by the latents' positions, splitting any vector."""
         if not hasattr(entries, "items"):
             raise TypeError(f"Expected a dict by parameter name, not a {type(entries).__name__}.")
-        found = {self.position(key): entry for key, entry in entries.items()}
-        if len(found) < len(entries):
+        pairs: list[tuple[int, Any]] = []
+        for key, entry in entries.items():
+            if key in self.names or not (columns := columns_of(key, self.names)):
+                pairs.append((self.position(key), entry))
+                continue
+            values = as_array(entry, f"The value of {key!r}").flatten()
+            if len(values) not in (1, len(columns)):
+                raise ValueError(
+                    f"{key!r} has {len(columns)} entries, but got {len(values)} values."
+                )
+            pairs += zip(columns, values.expand(len(columns)), strict=True)
+        if len(found := dict(pairs)) < len(pairs):
             raise ValueError("A parameter is given twice, by its name and by its number.")
         return found
 
@@ -73,7 +84,8 @@ class Schema:
     def decode_latents(self, z: Tensor) -> Tensor:
         """Map latents (..., L) from the network's space to float64 values."""
         columns = [v.decode(z[..., i]) for i, v in enumerate(self.latents)]
-        return torch.stack(columns, -1) if columns else z.double()
+        values = torch.stack(columns, -1) if columns else z.double()
+        return fill_remainders([v.prior for v in self.latents], values)
 
     def log_prior(self, prior: Prior, z: Tensor, values: Tensor) -> Tensor:
         """Return the log density (...) of z (..., L) under the joint training prior.

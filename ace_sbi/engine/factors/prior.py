@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._random import generator_for
-from ...priors import Marginal, Prior, as_marginal, judge_overlap
+from ...priors import Marginal, Prior, Remainder, judge_overlap
 from ...variables import Latent, Schema
 from .base import Draws, Factor
 
@@ -20,8 +20,8 @@ class NewPrior(Factor):
     Args:
         schema: The variables of the network.
         trained: The training prior.
-        prior: A dict of marginals by name or column number, a joint distribution, or None to keep
-            the training prior.
+        prior: A dict of distributions by name or column number, a joint distribution, or None to
+            keep the training prior.
 
     Attributes:
         prior: The new prior over all the latents.
@@ -29,7 +29,7 @@ class NewPrior(Factor):
     """
 
     def __init__(self, schema: Schema, trained: Prior, prior: Any = None) -> None:
-        new = trained if prior is None else _complete(schema, trained, prior)
+        new = trained if prior is None else _complete(trained, prior)
         same = new is trained or (new.storable and new.to_json() == trained.to_json())
         self.schema, self.trained, self.prior = schema, trained, trained if same else new
         # The network knows the training prior's box, but any wall inside it only roughly.
@@ -57,9 +57,10 @@ class NewPrior(Factor):
         """Return log(new / trained) at theta (..., L), whose `fixed` columns need no new prior."""
         free = {i: prior for i, prior in self.priors.items() if i not in fixed}
         ratio = theta.new_zeros(theta.shape[:-1])
+        if self.prior is self.trained:
+            return self.trained.log_inside(theta)
         if self.joint:
-            old = self.trained.log_prob(theta)
-            ratio = (old if self.prior is self.trained else self.prior.log_prob(theta)) - old
+            ratio = self.prior.log_prob(theta) - self.trained.log_prob(theta)
         else:
             for i, prior in free.items():
                 column, trained = theta[..., i], self.trained.marginals[i]
@@ -71,7 +72,7 @@ class NewPrior(Factor):
         return ratio.where(covered, -torch.inf)
 
 
-def _complete(schema: Schema, trained: Prior, prior: Any) -> Prior:
+def _complete(trained: Prior, prior: Any) -> Prior:
     """Return the new prior over all the latents."""
     if not trained.has_density:
         raise ValueError(
@@ -79,8 +80,7 @@ def _complete(schema: Schema, trained: Prior, prior: Any) -> Prior:
             "with `ACE(prior)`, passing the distribution that the parameters were drawn from."
         )
     if isinstance(prior, Mapping):
-        entries = schema.by_position(prior).items()
-        return trained.with_marginals({i: as_marginal(entry) for i, entry in entries})
+        return trained.with_marginals(prior)
     if prior is trained.distribution:
         return trained
     new = Prior.of(prior)
@@ -94,6 +94,11 @@ def _complete(schema: Schema, trained: Prior, prior: Any) -> Prior:
 
 def _check_overlap(latent: Latent, new: Marginal) -> None:
     """Refuse a prior that lies where the network has learnt nothing."""
+    if isinstance(new, Remainder) or isinstance(latent.prior, Remainder):
+        raise ValueError(
+            f"{latent.name!r} is the last share of a Dirichlet under only one of the two priors. A "
+            "Dirichlet can replace, and be replaced by, only a Dirichlet over the same parameters."
+        )
     if (new.classes is None) != (latent.prior.classes is None):
         kind = "discrete" if latent.num_classes else "continuous"
         raise ValueError(
