@@ -10,7 +10,9 @@ from torch import Tensor
 
 from .. import _files
 from .._arrays import as_array, as_rows
+from .._devices import Device, as_device
 from .._random import generator_for
+from .._tables import pair_rows
 from ..network import Network
 from ..priors import Prior
 from ..variables import Data
@@ -96,9 +98,9 @@ class Engine:
         """
         return DataHeadLikelihood(self.network).log_prob(self._read(x, locations, latents)[0])
 
-    def to(self, device: str | torch.device) -> "Engine":
+    def to(self, device: Device) -> "Engine":
         """Move the network to `device`, and return the engine. Results come back on the CPU."""
-        self.network.to(device)
+        self.network.to(as_device(device))
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -117,6 +119,8 @@ class Engine:
     def _read(self, x: Any, locations: Any, latents: Any = None) -> tuple[Data, torch.Size]:
         """Return a private copy of the data, and the shape in which x came."""
         schema, values = self.network.schema, as_array(x, "x").clone()
+        locations = pair_rows(locations, "locations", x, "x")
+        latents = pair_rows(latents, "latents", x, "x")
         self.network.embedding.check(Data(torch.atleast_2d(values)))
         places = None if locations is None else as_array(locations, "locations").clone()
         if latents is not None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _files
 from .._arrays import as_count
+from .._devices import Device, as_device
 from .._random import draw_seed, generator_for
 from ..engine import Belief, pack, unpack
 from ..engine.summaries import class_probabilities, moments
@@ -51,7 +52,7 @@ class ImageModel:
         steps: int | None = None,
         components: int = 3,
         checkpoint: str | PathLike[str] | None = None,
-        device: str | torch.device = "cpu",
+        device: Device = "cpu",
         seed: int | None = None,
         progress: bool = True,
     ) -> "ImageModel":
@@ -155,9 +156,9 @@ class ImageModel:
             columns[f"sample {number}"] = self._draw(pixels, labels, draw_seed(generator))
         return plot_images(columns, {"uncertainty": deviation.view(shape).mean(-1)})
 
-    def to(self, device: str | torch.device) -> "ImageModel":
+    def to(self, device: Device) -> "ImageModel":
         """Move the network to a device. Results always come back on the CPU."""
-        self.network.to(device)
+        self.network.to(as_device(device))
         return self
 
     def save(self, path: str | PathLike[str]) -> None:

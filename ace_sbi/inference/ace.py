@@ -23,7 +23,15 @@ from ..network.embeddings import ModuleEmbedding
 from ..priors import Prior
 from ..training import fit
 from . import storage
-from .data import MOST_HELD_OUT, DataFormat, Rounds, Simulations, check_kind_names, read_simulations
+from .data import (
+    MOST_HELD_OUT,
+    DataFormat,
+    Rounds,
+    Simulations,
+    check_kind_names,
+    pair_with_parameters,
+    read_simulations,
+)
 from .declaration import declare, still_fits
 from .estimator import ACEEstimator
 from .options import TrainOptions, refuse
@@ -134,8 +142,7 @@ class ACE:
         earlier, (names, values) = self._simulations, self._read_parameters(theta)
         new, form = read_simulations(
             values,
-            x,
-            locations,
+            *pair_with_parameters(theta, x, locations),
             None if earlier is None or self._format is None else (self._format, len(earlier)),
             exchangeable=self._exchangeable,
             spatial_dims=self._spatial_dims,
@@ -170,9 +177,9 @@ class ACE:
         simulations, form = self._appended()
         chosen = simulations[simulations.round >= starting_round]
         theta = chosen.theta if self._double else chosen.theta.float()
-        x = form.shaped(chosen.x)
-        exact = torch.equal(x.float().double().nan_to_num(), x.nan_to_num())
-        return theta, x.float() if exact and not form.double else x, ~chosen.proposed[:, None]
+        exact = torch.equal(chosen.x.float().double().nan_to_num(), chosen.x.nan_to_num())
+        x = form.as_simulated(chosen.x.float() if exact and not form.double else chosen.x)
+        return theta, x, ~chosen.proposed[:, None]
 
     def get_locations(self, starting_round: int = 0) -> Tensor | None:
         """Return the locations (N, T, K) of `get_simulations(starting_round)`, if there are any."""

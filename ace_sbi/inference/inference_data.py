@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_array, float_type
+from .._fingerprint import generators_of
 from .._random import draw_seed, generator_for, seeded
+from .._tables import as_table
 from ..export import CHAINS, to_arviz
 from ..variables import Data
+from .data import DataFormat
+from .data.format import real_channels
 from .estimator import ACEEstimator
 
 Simulator = Callable[..., Any]
@@ -33,7 +37,7 @@ def export_draws(
     if simulator is not None:
         places = () if data.locations is None else (_narrowest(data.locations.squeeze(-1)),)
         shape = form.shaped(data.x).shape
-        predictive = _simulate(simulator, draw_seed(generator), shape, rows, *places)
+        predictive = _simulate(simulator, draw_seed(generator), shape, rows, *places, form=form)
     elif estimator.predicts_data:
         predictive = estimator.simulate(replace(data.hide(), latents=rows.double()), generator)
 
@@ -53,12 +57,18 @@ def export_draws(
 
 
 def data_coordinates(
-    x: Any, values: Tensor, locations: Tensor | None, columns: Sequence[str] | None
+    x: Any, values: Tensor, locations: Tensor | None, form: DataFormat | None
 ) -> dict[str, Any]:
     """Label the axes of `values`, a batch read from x, by the user's labels or locations."""
+    columns = form.columns if form else None
     coords: dict[str, Any] = {"entry": columns}
+    if form and form.complex_channels is not None:
+        return coords
+    x, channels = as_table(x, "x", columns), form and form.channel_names
     if isinstance(x, pd.DataFrame) and values.ndim == 3:
-        return {"entry": x.index, "channel": x.columns}
+        return {"entry": (form.in_order(x) if form else x).index, "channel": channels or x.columns}
+    if channels and values.ndim == 3:
+        coords["channel"] = channels
     if isinstance(x, pd.DataFrame | pd.Series) and x.shape[-1] == values.shape[1]:
         # The observation's labels may be dates, but its order may not be that of the columns.
         labels = x.axes[-1]
@@ -130,10 +140,19 @@ def to_inference_data(
     )
 
 
-def _simulate(simulator: Simulator, seed: int, shape: torch.Size, *arguments: Tensor) -> Tensor:
-    with seeded(seed):
-        x = as_array(simulator(*map(torch.clone, arguments)), "The simulator's output")
+def _simulate(
+    simulator: Simulator,
+    seed: int,
+    shape: torch.Size,
+    *arguments: Tensor,
+    form: DataFormat | None = None,
+) -> Tensor:
+    with seeded(seed, generators_of(simulator)):
+        output = simulator(*map(torch.clone, arguments))
+    labels = form.labels(output) if form else None
+    x = as_array(output, "The simulator's output", labels, ragged=True, allow_complex=bool(form))
     x = x[:, None] if x.ndim == 1 else x
+    x = real_channels(x, form.spatial_dims) if form and x.is_complex() else x
     if x[:, : shape[1]].shape != shape:
         raise ValueError(
             f"The simulator gave shape {tuple(x.shape)} for {shape[0]} rows of parameters, but "

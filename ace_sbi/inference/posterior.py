@@ -12,13 +12,15 @@ from sbi.inference.posteriors import DirectPosterior
 from torch import Tensor, nn
 
 from .. import _files
-from .._arrays import as_array, as_rows, as_shape, column_order, float_type
+from .._arrays import as_rows, as_shape, float_type
 from .._random import generator_for, seeded
+from .._tables import pair_rows
 from ..engine import Factor, NewPrior
 from ..engine.storage import with_prefix
 from ..priors import fill_remainders
 from ..variables import Data
 from . import storage
+from .data import DataFormat, pair_with_parameters
 from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
 from .inference_data import data_coordinates, export_draws
@@ -50,7 +52,7 @@ class ACEPosterior(DirectPosterior):
     def __init__(self, estimator: ACEEstimator) -> None:
         with seeded(0):  # sbi tries its transform on draws from the prior.
             super().__init__(estimator, estimator.prior.to(estimator.net.device).distribution)
-        self._estimator, self._format = estimator, estimator.record.format
+        self._estimator = estimator
         self._locations: Tensor | None = None
         self._purpose = f"It draws {self.parameter_names} from the Amortized Conditioning Engine."
 
@@ -71,7 +73,8 @@ class ACEPosterior(DirectPosterior):
         """
         data = self._format.read(x, locations)
         values, places = self._format.shaped(data.x), data.locations
-        self._x = values.to(self._device, float_type(x), copy=True)
+        dtype = torch.float64 if self._format.needs_double else float_type(x)
+        self._x = values.to(self._device, dtype, copy=True)
         if not torch.equal(self._x.cpu().double().nan_to_num(), values.nan_to_num()):
             self._x = values.to(self._device, copy=True)
         self._locations, self._map = None if places is None else places.clone(), None
@@ -187,7 +190,7 @@ class ACEPosterior(DirectPosterior):
         """
         observations = self._many(x, locations)
         with torch.set_grad_enabled(track_gradients):
-            rows, count = self._parameters(theta), len(observations)
+            rows, count = self._parameters(pair_rows(theta, "theta", x, "x")), len(observations)
             rows = rows[None] if rows.ndim == 2 else rows
             if rows.shape[-2] not in (1, count):
                 raise ValueError(
@@ -320,11 +323,13 @@ class ACEPosterior(DirectPosterior):
             >>> futures = posterior.predict((1000,), x=x_o)[:, 15:]
         """
         belief, shape = self._estimator.condition(self._many(x, locations)), as_shape(sample_shape)
-        x = self._x.squeeze(0) if x is None else x
-        filled = belief.predict(math.prod(shape), seed=seed).view(shape + as_array(x, "x").shape)
-        if order := column_order(x, self._format.labels(x)):
-            filled = filled[..., torch.tensor(order).argsort()]
-        return filled.to(self._device, self._format.float_type(x))
+        x = (
+            self._format.as_simulated(belief.data.x.to(self._x.dtype)).squeeze(0)
+            if x is None
+            else x
+        )
+        filled = self._format.like(x, belief.predict(math.prod(shape), seed=seed))
+        return filled.reshape(shape + filled.shape[1:]).to(self._device)
 
     def simulate(self, theta: Any, *, locations: Any = None, seed: int | None = None) -> Tensor:
         """Draw data from what was learnt of the simulator, without running it.
@@ -337,9 +342,10 @@ class ACEPosterior(DirectPosterior):
         Returns:
             One data set for each row, (N, ...).
         """
+        locations = pair_with_parameters(theta, None, locations)[1]
         blank = self._format.blank(self._parameters(theta).detach(), locations)
-        x = self._format.shaped(self._estimator.simulate(blank, generator_for(seed)))
-        return x.to(self._device, torch.float64 if self._format.double else torch.float32)
+        x = self._estimator.simulate(blank, generator_for(seed))
+        return self._format.as_simulated(x if self._format.double else x.float()).to(self._device)
 
     def log_likelihood(self, x: Any, theta: Any, *, locations: Any = None) -> Tensor:
         """Score data under what was learnt of the simulator.
@@ -353,6 +359,8 @@ class ACEPosterior(DirectPosterior):
             log p(x | theta), (N,): a mass on a lattice, and else a density in your units.
         """
         data, rows = self._many(x, locations), self._parameters(theta)
+        if len(data) > 1:
+            data = self._many(*pair_with_parameters(theta, x, locations))
         data = data.repeated(len(rows)) if len(data) == 1 else data
         scores = self._estimator.log_likelihood(replace(data, latents=rows))
         return scores.to(self._device, self._estimator.dtype)
@@ -408,6 +416,8 @@ class ACEPosterior(DirectPosterior):
         if (theta is None) != (x is None):
             raise ValueError("Pass both theta and x of fresh simulations, or neither.")
         if x is not None:
+            missing = pair_rows(missing, "missing", theta if hasattr(theta, "axes") else x, "x")
+            x, locations = pair_with_parameters(theta, x, locations)
             cases = replace(self._many(x, locations), latents=(rows := self._parameters(theta)))
             if len(rows) != len(cases):
                 raise ValueError(f"theta has {len(rows)} rows, but x has {len(cases)}.")
@@ -474,7 +484,7 @@ class ACEPosterior(DirectPosterior):
             >>> arviz.summary(posterior.to_inference_data(x_o))
         """
         data, form = self._many(x, locations), self._format
-        coords = coords or data_coordinates(x, form.shaped(data.x), data.locations, form.columns)
+        coords = coords or data_coordinates(x, form.shaped(data.x), data.locations, form)
         return export_draws(self._estimator, data, num_samples, simulator, coords, seed)
 
     def save(self, path: str | PathLike[str], *, observation: bool = True) -> None:
@@ -519,6 +529,10 @@ class ACEPosterior(DirectPosterior):
         if kind != cls.KIND:
             raise ValueError(f"{filename} holds no posterior, but a saved {kind}.")
         return cls.restore(description, tensors).to(map_location or "cpu")
+
+    @property
+    def _format(self) -> DataFormat:
+        return self._estimator.record.format
 
     def _draw(self, sample_shape: Shape, observations: Data, seed: int | None) -> Tensor:
         shape = as_shape(sample_shape)

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._arrays import as_array, float_type, refuse_infinite
+from ..._arrays import as_array, float_type, is_single_precision, refuse_infinite
 from ...variables import Data
+from .labels import in_order_of, in_row_order, pair_locations
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,12 @@ class DataFormat:
         location_size: The number of coordinates of a location, or 0 without locations.
         double: Whether the simulated data were float64.
         spatial_dims: How many of the first axes of `shape` are places. The others are channels.
+        channel_names: The labels of the C channels, if the simulations had any.
+        row_names: The labels of the T rows, if each simulation was a table of a series.
+        location_names: The labels of a location's coordinates, if the simulations had any.
+        complex_channels: For complex data, their own axes after the places: () or (C,). `shape`
+            has twice the channels, for the real and the imaginary part of each.
+        needs_double: Whether float32 would blur the simulated values.
     """
 
     shape: tuple[int, ...]
@@ -31,6 +39,11 @@ class DataFormat:
     location_size: int
     double: bool
     spatial_dims: int = 1
+    channel_names: tuple[str, ...] | None = None
+    row_names: tuple[str, ...] | None = None
+    location_names: tuple[str, ...] | None = None
+    complex_channels: tuple[int, ...] | None = None
+    needs_double: bool = False
 
     @classmethod
     def from_json(cls, description: Mapping[str, Any]) -> "DataFormat":
@@ -50,7 +63,7 @@ class DataFormat:
     def labels(self, x: Any) -> tuple[str, ...] | None:
         """Return the labels by which to order x: the simulations', or else pandas' own numbers."""
         if self.columns or self.any_length or len(self.shape) > 1 or not hasattr(x, "axes"):
-            return self.columns
+            return self.columns or self.channel_names
         numbers = range(self.shape[0])
         return tuple(map(str, numbers)) if set(x.axes[-1]) == set(numbers) else None
 
@@ -61,12 +74,34 @@ class DataFormat:
 
     def read(self, x: Any, locations: Any = None) -> Data:
         """Take in one observation or a batch of them."""
-        values = as_array(x, "x", self.labels(x))
-        refuse_infinite(values, "x")
-        batch = self._batched(values)
+        if self.needs_double and is_single_precision(x):
+            raise ValueError(
+                "x is in float32, whose seven digits are too few for data that vary as little as "
+                "the simulations do, so the digits that matter are lost. Pass x in float64. For "
+                "sbi's tools, which round it, subtract the common offset before training."
+            )
+        x = self.in_order(x)
+        batch = self._values(x)
         if not batch.shape[1]:
             raise ValueError("x has no points. For the prior, pass one point that is NaN.")
-        return self.data(batch, locations)
+        return self.data(batch, pair_locations(locations, x, len(self._own_shape) == 1))
+
+    def in_order(self, x: Any) -> Any:
+        """Return x with the rows of its tables in the order of the simulations'."""
+        return in_row_order(x, self._rows)
+
+    def like(self, x: Any, values: Tensor) -> Tensor:
+        """Return draws (S, B, ..., C) as (S, *x.shape), in x's own order and type."""
+        given = as_array(x, "x", self.labels(x), ragged=True, allow_complex=True)
+        values = values.to(self.float_type(x))
+        values = self.as_simulated(values) if given.is_complex() else values
+        return in_order_of(x, values.reshape(len(values), *given.shape), self._rows, self.labels(x))
+
+    def as_simulated(self, x: Tensor) -> Tensor:
+        """Like `shaped`, and make the values complex again if the simulations were."""
+        if self.complex_channels is None:
+            return self.shaped(x)
+        return torch.complex(x[..., 0::2], x[..., 1::2]).view(*x.shape[:-1], *self.complex_channels)
 
     def data(self, x: Tensor, locations: Any = None, latents: Tensor | None = None) -> Data:
         """Return a batch of x in the user's shape as `Data`, which has one axis of channels."""
@@ -87,10 +122,13 @@ class DataFormat:
     def join(self, other: "DataFormat") -> "DataFormat":
         """Return the format of these simulations and later ones together."""
         first = 1 if self.any_length else 0
-        if self.shape[first:] != other.shape[first:] or self.location_size != other.location_size:
+        ours, theirs = (
+            (f.shape[first:], f.location_size, f.complex_channels) for f in (self, other)
+        )
+        if ours != theirs:
             raise ValueError(
-                f"These simulations have shape {other.shape} and {other.location_size} "
-                f"coordinates of location, but the earlier ones have {self.shape} and "
+                f"These simulations have shape {other._expected} and {other.location_size} "
+                f"coordinates of location, but the earlier ones have {self._expected} and "
                 f"{self.location_size}. All must have one form."
             )
         return replace(self, shape=(max(self.shape[0], other.shape[0]), *self.shape[1:]))
@@ -118,7 +156,7 @@ class DataFormat:
             )
         if locations is None:
             return None
-        values = as_array(locations, "locations")
+        values = as_array(locations, "locations", self.location_names, ragged=True)
         column = (
             values.ndim == 2 and values.shape[1] == 1 and len(values) == (length or len(values))
         )
@@ -132,6 +170,18 @@ class DataFormat:
                 f"({one}) for all alike: one location for each point of x."
             )
         return places.expand(count, -1, -1)
+
+    def _values(self, x: Any) -> Tensor:
+        """Return one observation or several as real values (B, *shape)."""
+        is_complex = self.complex_channels is not None
+        values = as_array(x, "x", self.labels(x), ragged=self.any_length, allow_complex=is_complex)
+        if self.any_length and values.ndim <= len(self._own_shape) and values.isnan().any():
+            as_array(x, "x", allow_complex=is_complex)  # Data sets may be ragged, but not trials.
+        refuse_infinite(values, "x")
+        if not values.is_complex():
+            return self._batched(values)
+        own = replace(self, shape=self._own_shape, complex_channels=None)
+        return real_channels(own._batched(values), self.spatial_dims)
 
     def _batched(self, values: Tensor) -> Tensor:
         batch = values
@@ -154,6 +204,27 @@ class DataFormat:
         return batch
 
     @property
+    def _own_shape(self) -> tuple[int, ...]:
+        """The shape in which the user holds one observation, complex or not."""
+        if self.complex_channels is None:
+            return self.shape
+        return *self.shape[: self.spatial_dims], *self.complex_channels
+
+    @cached_property
+    def _rows(self) -> tuple[str, ...] | None:
+        """The labels by which to order a table's rows. Trials and located points have no order."""
+        if self.any_length or len(self._own_shape) != 2:
+            return None
+        return self.row_names or tuple(map(str, range(self.shape[0])))
+
+    @property
     def _expected(self) -> str:
-        shape = ("any length", *self.shape[1:]) if self.any_length else self.shape
-        return str(shape).replace("'", "")
+        shape = ("any length", *self._own_shape[1:]) if self.any_length else self._own_shape
+        return str(shape).replace("'", "") + " of complex values" * (self.shape != self._own_shape)
+
+
+def real_channels(x: Tensor, spatial_dims: int) -> Tensor:
+    """Return complex x (B, ...) with two real channels for each. A missing value lacks both."""
+    parts = torch.view_as_real(x)
+    parts = parts.where(parts.isnan() | ~x.isnan()[..., None], torch.nan)
+    return parts.flatten(1 + spatial_dims)

@@ -11,13 +11,15 @@ from ..._arrays import as_array, column_names, float_type
 from ..._random import generator_for, uniform
 from ..._warnings import warn
 from ...variables import Data
-from .format import DataFormat
+from .format import DataFormat, real_channels
+from .labels import in_row_order, pair_locations, row_names
 
 MOST_PARAMETERS = 100
 MOST_VALUES_EACH = 100_000
 MOST_CHANNELS = 1_000
 MOST_VALUES = 200_000_000
 MOST_HELD_OUT = 2000
+MOST_ROUNDING = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +127,20 @@ def read_simulations(
     Returns:
         The new simulations, and the format of all so far.
     """
-    columns, before = (earlier[0].columns, earlier[1]) if earlier else (column_names(x), 0)
+    first, before = earlier or (None, 0)
+    names = (first.columns or first.channel_names) if first else column_names(x)
+    rows = (
+        None
+        if exchangeable or locations is not None
+        else first.row_names
+        if first
+        else row_names(x)
+    )
     axes = spatial_dims or 1
     _check_size(theta, getattr(x, "shape", ()), before, None if any_shape else axes)
-    values = as_array(x, "x", columns).clone(memory_format=torch.contiguous_format)
+    ragged = exchangeable or locations is not None
+    values = as_array(in_row_order(x, rows), "x", names, ragged=ragged, allow_complex=True)
+    values = values.clone(memory_format=torch.contiguous_format)
     values = values[:, None] if values.ndim == 1 else values
     fits = axes < values.ndim and (any_shape or values.ndim <= axes + 2)
     if not fits or len(values) != len(theta) or not values.numel():
@@ -139,13 +151,29 @@ def read_simulations(
             "simulation. `spatial_dims` sets the number of axes of a field."
         )
     _check_size(theta, values.shape, before, None if any_shape else axes)
-    size = 0
+    wide, size, coordinates = values.ndim == 2, 0, None
     if locations is not None:
-        locations = as_array(locations, "locations").clone()
+        locations = pair_locations(locations, x, wide)
+        coordinates = first.location_names if first else column_names(locations)
+        locations = as_array(locations, "locations", coordinates, ragged=True).clone()
         size = locations.shape[2] if locations.ndim == 3 else 1
-    columns = None if exchangeable or size else columns
-    double = float_type(x) == torch.float64
-    form = DataFormat(tuple(values.shape[1:]), columns, exchangeable, size, double, axes)
+        coordinates = coordinates if locations.ndim == 3 else None
+    complex_channels = tuple(values.shape[1 + axes :]) if values.is_complex() else None
+    values = values if complex_channels is None else real_channels(values, axes)
+    needs_double = _needs_double(values)
+    form = DataFormat(
+        shape=tuple(values.shape[1:]),
+        columns=names if wide and not ragged else None,
+        exchangeable=exchangeable,
+        location_size=size,
+        double=needs_double or float_type(x) == torch.float64,
+        spatial_dims=axes,
+        channel_names=None if wide else names,
+        row_names=rows,
+        location_names=coordinates,
+        complex_channels=complex_channels,
+        needs_double=needs_double,
+    )
     count = len(theta)
     simulations = Simulations(
         **form.data(values, locations, theta).tensors,
@@ -153,7 +181,16 @@ def read_simulations(
         offset=torch.full((count,), before),
         lot=uniform(generator_for(before), count).argsort() / count,
     )
-    return simulations, earlier[0].join(form) if earlier else form
+    return simulations, first.join(form) if first else form
+
+
+def _needs_double(x: Tensor) -> bool:
+    """Tell whether rounding to float32 moves some column by a noticeable share of its spread."""
+    x = x[:: 1 + max(len(x) // 500, x.numel() // 2**20)]
+    spread = (x - x.nanmedian(0).values).abs().nanmedian(0).values
+    rounding = (x - x.float()).abs().nanmedian(0).values
+    varies = spread > 1e-14 * x.abs().nanmedian(0).values  # By more than float64's own rounding.
+    return bool((varies & (rounding > MOST_ROUNDING * spread)).any())
 
 
 def _check_size(theta: Tensor, shape: tuple[int, ...], before: int, axes: int | None) -> None:

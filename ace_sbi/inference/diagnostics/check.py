@@ -133,7 +133,9 @@ class Checker:
         return ((place[..., None] + torch.arange(values.shape[2])) % FOLDS).view(x.shape)
 
     def _label(self, index: list[int]) -> str:
-        columns = self.format.columns
+        columns, channels = self.format.columns, self.format.channel_names
+        if channels and len(channels) == self.format.channels:
+            return f"x[{', '.join(map(str, index[:-1]))}, {channels[index[-1]]!r}]"
         return f"x[{columns[index[0]]!r}]" if columns else f"x{index}"
 
 
