@@ -14,7 +14,7 @@ from .._random import generator_for, moved
 from .._warnings import warn
 from ..network import Choose, Classes, Mixture, Network
 from ..variables import Data
-from .correction import correct
+from .correction import correct, pool_size
 from .factors import Draws, Factor, Product
 from .likelihood import DataHeadLikelihood, Likelihood, log_probs
 from .passes import parts, predictive
@@ -22,7 +22,7 @@ from .target import PosteriorTarget
 
 DRAWS_AT_ONCE = 4096  # The head's activations then stay in the processor's cache.
 DRAWS_ON_A_GPU = 2**18
-WEIGHTED_AT_ONCE = 2000
+WEIGHTED_AT_ONCE, FOR_NORMALIZER = 2500, 2000
 ALL = slice(None)
 DOUBTFUL = 12  # Within this factor of the least Bayes factor, an answer comes with a warning.
 
@@ -224,9 +224,10 @@ class Belief:
     @torch.no_grad()
     def log_normalizer(self) -> Tensor:
         """The log mass (B,) of the proposal times the factors. It repeats exactly."""
-        blocks = self._blocks(WEIGHTED_AT_ONCE, weighted=True)
-        runs = (correct(self._target(rows), size, generator_for(0)) for rows, _, size in blocks)
-        log_normalizers = torch.cat([run.log_normalizer for run in runs])
+        log_normalizers = torch.zeros(len(self), dtype=torch.float64)
+        for rows, _, size in self._blocks(FOR_NORMALIZER, weighted=True) if self.weighted else ():
+            run = correct(self._target(rows), size, generator_for(0), shared=True)
+            log_normalizers[rows] = run.log_normalizer
         self._report_conflict(log_normalizers)
         return log_normalizers
 
@@ -242,6 +243,13 @@ class Belief:
             ]
             tokens.append(torch.stack([network(b.to(network.device)).latents for b in batches], 1))
         return torch.cat(tokens)
+
+    @cached_property
+    def _without_priors(self) -> "Belief":
+        others = (factor for factor in self.product.factors if not factor.is_prior)
+        other = Belief(self.network, self.data, others, context=self._context)
+        other._tokens = self._tokens[:, :1]
+        return other
 
     def _target(self, rows: slice) -> PosteriorTarget:
         tokens = self._tokens[rows].to(self.network.device)
@@ -262,8 +270,9 @@ class Belief:
     def _blocks(self, count: int, weighted: bool) -> Iterator[tuple[slice, slice, int]]:
         """Cut data sets x draws into blocks. Yield the data sets, the draws and their number."""
         most = DRAWS_AT_ONCE if self.network.device.type == "cpu" else DRAWS_ON_A_GPU
-        most = WEIGHTED_AT_ONCE if weighted else most
-        rows = 1 if weighted else max(1, most // max(1, count))
+        rows = max(1, 2 * most // pool_size(count) if weighted else most // max(1, count))
+        if weighted:  # A guided proposal is chosen for each data set.
+            most, rows = WEIGHTED_AT_ONCE, 1 if self.product.guides else rows
         for first in range(0, len(self), rows):
             for start in range(0, count, most):
                 size = min(most, count - start)
@@ -299,6 +308,9 @@ class Belief:
 
     def _report_conflict(self, log_normalizers: Tensor) -> None:
         """Speak up when the answer rests on the far tail of what the network learnt."""
+        if not any(factor.is_prior for factor in self.product.factors) or not self.weighted:
+            return
+        log_normalizers = log_normalizers - self._without_priors.log_normalizer
         row, least = int(log_normalizers.argmin()), self._least_bayes_factor
         worst, fixed = float(log_normalizers[row]), self.product.fixed
         if worst > math.log(DOUBTFUL * least):

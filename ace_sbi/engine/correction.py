@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._random import uniform
 
-SMALLEST_POOL = 2000
-MOST_GROWTH = 16
+SMALLEST_POOL, LARGEST_POOL = 500, 20_000
+FEWEST_EFFECTIVE, FEWEST_PARTICLES = 200, 1000
 REPEATS = 0.02  # The share of draws that may be copies of others.
 MOST_MOVES = 200
 MOST_TEMPERATURES = 100
@@ -43,8 +43,8 @@ class Target(Protocol):
 
     movable: Tensor
 
-    def row(self, index: int) -> "Target":
-        """Return one of the densities."""
+    def take(self, rows: Tensor) -> "Target":
+        """Return some of the densities."""
 
     def alternative(self) -> "Target | None":
         """Return the same densities with another proposal, to try if the first does badly."""
@@ -66,17 +66,23 @@ class Corrected(NamedTuple):
 
 def pool_size(count: int) -> int:
     """Return the number of proposals that `correct` first makes for `count` draws."""
-    return max(3 * count, SMALLEST_POOL)
+    return max(3 * count // 2, SMALLEST_POOL)
 
 
-def correct(target: Target, count: int, generator: torch.Generator) -> Corrected:
-    """Return `count` draws of each of the target's densities, nearly all of them distinct."""
-    pool = target.draw(pool_size(count), generator)
-    rows = range(len(pool.z))
-    parts = [
-        _correct_one(target.row(i), pool.take(slice(i, i + 1)), count, generator) for i in rows
-    ]
-    return Corrected(*map(torch.cat, zip(*parts, strict=True)))
+def correct(
+    target: Target, count: int, generator: torch.Generator, shared: bool = False
+) -> Corrected:
+    """Return `count` draws of each of the target's densities, nearly all of them distinct.
+
+    With `shared` random numbers, a normaliser does not depend on the other densities.
+    """
+    pool = target.draw(pool_size(count), generator, shared)
+    efficiency = effective_size(pool.log_weights).mean() / pool_size(count)
+    if efficiency < 0.1 and (other := target.alternative()) is not None:
+        other_pool = other.draw(pool_size(count), generator, shared)
+        if effective_size(other_pool.log_weights).mean() / pool_size(count) > efficiency:
+            target, pool = other, other_pool
+    return _resample_or_grow(target, pool, count, generator, shared)
 
 
 def resample(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -95,46 +101,48 @@ def effective_size(log_weights: Tensor) -> Tensor:
     return log_weights.softmax(-1).square().sum(-1).reciprocal().nan_to_num()
 
 
-def _correct_one(
-    target: Target, pool: Particles, count: int, generator: torch.Generator
+def _resample_or_grow(
+    target: Target, pool: Particles, count: int, generator: torch.Generator, shared: bool
 ) -> Corrected:
-    size = pool.z.shape[1]
-    if effective_size(pool.log_weights) < 0.1 * size and (other := target.alternative()):
-        other_pool = other.draw(size, generator)
-        if effective_size(other_pool.log_weights) > effective_size(pool.log_weights):
-            target, pool = other, other_pool
+    """Resample the pools that suffice. Double the others, and past a limit move their draws."""
+    weights, size = pool.log_weights, pool.z.shape[1]
+    effective, repeats = effective_size(weights), _repeats(weights, count)
+    (short,) = ((repeats > REPEATS) | (effective < FEWEST_EFFECTIVE)).nonzero().T
+    if len(short) and size < LARGEST_POOL:
+        rest = target.take(short)
+        pairs = zip(pool.take(short), rest.draw(size, generator, shared), strict=True)
+        larger = Particles(*(torch.cat(pair, 1) for pair in pairs))
+        mended = [(short, _resample_or_grow(rest, larger, count, generator, shared))]
+    else:
+        own = (generator.clone_state() if shared else generator for _ in short)
+        rows = zip(short.view(-1, 1), own, strict=True)
+        mended = [(i, _temper(target.take(i), pool.take(i), count, each)) for i, each in rows]
+    draws = _resampled(pool, weights.nan_to_num(), count, generator)
+    result = Corrected(draws.z, _log_mean(weights), effective.clamp_max(count))
+    for index, parts in mended:
+        for whole, part in zip(result, parts, strict=True):
+            whole[index] = part
+    return result
 
-    for _ in range(MOST_GROWTH):
-        if _repeats(pool.log_weights, count) <= REPEATS:
-            break
-        more = target.draw(size, generator)
-        pool = Particles(*(torch.cat(parts, 1) for parts in zip(pool, more, strict=True)))
-    weights = pool.log_weights
-    if weights.isfinite().sum() < 10 * pool.z.shape[2]:
+
+def _temper(target: Target, pool: Particles, count: int, generator: torch.Generator) -> Corrected:
+    """Go from the proposal to one target in steps that each keep half of the effective size."""
+    if pool.log_weights.isfinite().sum() < 10 * pool.z.shape[2]:
         raise ValueError(
             "Almost no draw satisfies the prior: it conflicts with the data or with the given "
             "values, or is a thin sliver. Widen it, or train with it as the prior."
         )
-    effective = effective_size(weights)
-    if effective < max(count / 2, SMALLEST_POOL / 10):
-        return _temper(target, pool, count, generator)
-    draws = _resampled(pool, weights, count, generator)
-    if _repeats(weights, count) > REPEATS:
-        draws = _move(target, draws, 1.0, 1, generator)
-    return Corrected(draws.z, _log_mean(weights), effective.clamp_max(count))
-
-
-def _temper(target: Target, pool: Particles, count: int, generator: torch.Generator) -> Corrected:
-    """Go from the proposal to the target in steps that each keep half of the effective size."""
-    size, reached, jumps = max(count, SMALLEST_POOL), 0.0, 1 + pool.z.shape[2] // 2
+    size, reached = max(count, FEWEST_PARTICLES), 0.0
     log_normalizer, effective = pool.z.new_zeros(1), pool.z.new_full((1,), count)
-    for _ in range(MOST_TEMPERATURES):
+    for stage in range(MOST_TEMPERATURES):
         weights, step = pool.log_weights, 1 - reached
         while effective_size(step * weights) < min(size, int(weights.isfinite().sum())) / 2:
             step *= 0.7
         last, reached = step == 1 - reached, reached + step
         log_normalizer += _log_mean(step * weights)
         effective = effective.minimum(effective_size(step * weights))
+        # Draws that were resampled but once need only be made distinct.
+        jumps = 1 if last and not stage else 1 + pool.z.shape[2] // 2
         pool = _resampled(pool, step * weights, size, generator)
         pool = _move(target, pool, reached, jumps, generator)
         if last:
@@ -145,22 +153,45 @@ def _temper(target: Target, pool: Particles, count: int, generator: torch.Genera
 def _move(
     target: Target, particles: Particles, power: float, jumps: int, generator: torch.Generator
 ) -> Particles:
-    """Take differential-evolution Metropolis steps until nearly all particles have moved."""
+    """Take Metropolis steps until nearly all particles have made `jumps` moves.
+
+    Steps along differences between particles suit any shape. Every other step proposes afresh
+    from a normal distribution fitted to them, as long as that is often accepted.
+    """
     free, count = target.movable, particles.z.shape[1]
-    moves = torch.zeros(1, count)
-    for _ in range(MOST_MOVES if free.any() else 0):
-        first, second = particles.z[0, torch.randint(count, (2, count), generator=generator)]
-        length = 2 / math.sqrt(free.sum()) * 0.1 ** uniform(generator, count, 1)
-        trial = target.score(particles.z + length * (first - second) * free)
-        gain = trial.proposal - particles.proposal
+    moves, fits = torch.zeros(1, count), True
+    for step in range(MOST_MOVES if free.any() else 0):
+        afresh = fits and step % 2 == 0
+        z, gain = (_independent if afresh else _differential)(particles.z, free, generator)
+        trial = target.score(z)
+        gain = gain + trial.proposal - particles.proposal
         gain += power * (trial.log_weights - particles.log_weights)
         accept = uniform(generator, count).log() < gain
         for current, new in zip(particles, trial, strict=True):
             current[accept] = new[accept]
-        moves += accept
+        moves += accept * (jumps if afresh else 1)
+        fits = bool(accept.float().mean() > 0.1) if afresh else fits
         if (moves < jumps).float().mean() <= REPEATS:
             break
     return particles
+
+
+def _differential(z: Tensor, free: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Return proposals by differential evolution, and their log Hastings ratio, which is 0."""
+    first, second = z[0, torch.randint(z.shape[1], (2, z.shape[1]), generator=generator)]
+    length = 2 / math.sqrt(free.sum()) * 0.1 ** uniform(generator, z.shape[1], 1)
+    return z + length * (first - second) * free, z.new_zeros(())
+
+
+def _independent(z: Tensor, free: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Return proposals from a normal fit to the particles, and their log Hastings ratio."""
+    points = z[0][:, free]
+    variances, axes = torch.linalg.eigh(torch.atleast_2d(points.T.cov()))
+    scales, mean = 1.1 * variances.clamp_min(1e-24).sqrt(), points.mean(0)
+    old = (points - mean) @ axes / scales
+    new = torch.randn(points.shape, generator=generator, dtype=z.dtype)
+    proposals = z.masked_scatter(free, mean + new * scales @ axes.T)
+    return proposals, (new.square() - old.square()).sum(1) / 2
 
 
 def _resampled(

@@ -42,11 +42,10 @@ class PosteriorTarget:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def row(self, index: int) -> "PosteriorTarget":
-        """Return the target of one data set."""
-        if len(self) == 1:
+    def take(self, rows: Tensor) -> "PosteriorTarget":
+        """Return the target of some of the data sets, in ascending order."""
+        if len(rows) == len(self):
             return self
-        rows = slice(index, index + 1)
         other = PosteriorTarget(self.network, self.tokens[rows], self.data[rows], self.product)
         other.from_prior = self.from_prior
         return other

@@ -423,7 +423,7 @@ class ACE:
         if self._module is not None:
             task.settings = replace(task.settings, learning_rate=MODULE_RATE, cuda_graph=False)
         with seeded(0):
-            task.build().embedding.check(simulations[training].data)
+            task.build().embedding.check(simulations[~simulations.failed].data)
         return task
 
     def _earlier_network(self, simulations: Simulations) -> Network | None:

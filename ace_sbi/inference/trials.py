@@ -27,7 +27,6 @@ class OtherTrials(Factor):
 
     groups: Belief
     prior: Prior
-    uses_data = True
 
     def log_weight(self, draws: Draws) -> Tensor:
         theta = draws.theta.transpose(0, 1)

@@ -27,8 +27,8 @@ class Learner:
         # torch's AveragedModel reads its counter at every step, which makes the host wait.
         self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
         self.objective = group.wrap(_MeanLoss(task, network))
-        self.weights: list[Tensor] = _trained(network)
-        self.averages: list[Tensor] = _trained(self.average)
+        self.weights = list(map(_as_real, _trained(network)))
+        self.averages = list(map(_as_real, _trained(self.average)))
 
         # What changes from step to step lives in tensors, where a recorded step finds it.
         self.rate, self.decay, self.total, self.skipped = (
@@ -36,8 +36,11 @@ class Learner:
         )
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.rate.new_zeros(sum(sizes))
-        for weight, part in zip(self.weights, self.gradient.split(sizes), strict=True):
-            weight.grad = part.view_as(weight)
+        parts = self.gradient.split(sizes)
+        for weight, real, part in zip(_trained(network), self.weights, parts, strict=True):
+            real.grad = part.view_as(real)
+            if weight.is_complex():
+                weight.grad = torch.view_as_complex(real.grad)
 
         matrices, recorded = (
             _matrices(network),
@@ -132,7 +135,14 @@ class _MeanLoss(nn.Module):
 
 
 def _trained(network: nn.Module) -> list[Tensor]:
-    return [weight for weight in network.parameters() if weight.requires_grad]
+    """Return the weights that are not frozen. Complex ones come first, to be aligned in memory."""
+    weights = (weight for weight in network.parameters() if weight.requires_grad)
+    return sorted(weights, key=lambda weight: not weight.is_complex())
+
+
+def _as_real(weight: Tensor) -> Tensor:
+    """Return a view that the fused AdamW takes. Spectral and recurrent layers can be complex."""
+    return torch.view_as_real(weight.detach()) if weight.is_complex() else weight
 
 
 def _matrices(network: Any) -> list[Tensor]:

@@ -9,9 +9,8 @@ from ace_sbi import ACE, Architecture, load
 from tests.tolerance import approx
 
 
-def mlp():
-    layers = nn.Linear(2, 16), nn.BatchNorm1d(16), nn.SiLU(), nn.Dropout(0.01), nn.Linear(16, 6)
-    return nn.Sequential(*layers)
+def mlp(*layers):
+    return nn.Sequential(nn.Linear(2, 16), nn.SiLU(), *layers, nn.Linear(16, 6))
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +61,7 @@ def test_failed_runs_never_reach_the_module(train, shift):
 
 
 def test_a_seed_fixes_dropout_and_frozen_weights_stay(train, shift):
-    module = mlp()
+    module = mlp(nn.BatchNorm1d(16), nn.Dropout(0.1))
     module[0].requires_grad_(False)
     first, second = (
         train(shift.prior, *shift.pairs(300), epochs=2, embedding_net=module) for _ in range(2)
@@ -71,6 +70,8 @@ def test_a_seed_fixes_dropout_and_frozen_weights_stay(train, shift):
     trained = first.posterior_estimator.embedding_net
     assert torch.equal(trained[0].weight, module[0].weight)
     assert not torch.equal(trained[4].weight, module[4].weight)
+    assert trained[2].running_mean.any()
+    assert not trained.training
 
 
 SBI_NETWORKS = {
@@ -81,17 +82,17 @@ SBI_NETWORKS = {
     "causal": ((32,), lambda: nets.CausalCNNEmbedding((32,), pool_kernel_size=4)),
     "trials": ((6, 2), lambda: nets.PermutationInvariantEmbedding(nets.FCEmbedding(2), 20)),
     "recurrent": ((8, 2), lambda: nets.LRUEmbedding(2, 8)),
-    "spectral": ((32,), lambda: nets.SpectralConvEmbedding(1, modes=4)),
+    "spectral": ((1, 32), lambda: nets.SpectralConvEmbedding(1, modes=4)),
     "lazy": ((5,), lambda: nn.LazyLinear(4)),
 }
 
 
 @pytest.mark.parametrize(("shape", "build"), SBI_NETWORKS.values(), ids=SBI_NETWORKS)
 def test_sbis_networks_learn(train, shape, build, tmp_path):
-    theta = torch.rand(400, 1)
-    x = theta.view(-1, *[1] * len(shape)) + 0.1 * torch.randn(400, *shape)
+    theta = torch.rand(280, 1)
+    x = theta.view(-1, *[1] * len(shape)) + 0.1 * torch.randn(280, *shape)
     prior = torch.distributions.Uniform(0.0, 1.0)
-    posterior = train(prior, theta, x, epochs=25, embedding_net=build())
+    posterior = train(prior, theta, x, epochs=60, embedding_net=build())
     assert (posterior.sample_batched(50, x).mean(0) - theta).std() < 0.6 * theta.std()
     posterior.save(tmp_path / "file")
     loaded = load(tmp_path / "file", embedding_net=build())

@@ -14,8 +14,6 @@ from tests.tolerance import approx
 class Measurement(Factor):
     """A second measurement of a + b, as 0 with an error."""
 
-    uses_data = True
-
     def __init__(self, error):
         self.error = error
 
@@ -56,7 +54,7 @@ def test_an_embedding_is_trained_and_saved(train, tmp_path, monkeypatch):
     architecture = Architecture(16, 1, embedding=partial(Moments, powers=2))
     x = theta + 0.3 * torch.randn(1000, 9)
     posterior = train(stats.uniform(), theta, x, architecture=architecture)
-    assert posterior.sample(2000, [0.5] * 9).std() == approx(0.1, rel=0.3)
+    assert posterior.sample(2000, torch.linspace(0.05, 0.95, 9)).std() == approx(0.1, rel=0.3)
     posterior.save(tmp_path / "file")
     assert torch.equal(*(p.sample(3, x[0], seed=0) for p in (posterior, load(tmp_path / "file"))))
     monkeypatch.delitem(Part.subclasses, "Moments")

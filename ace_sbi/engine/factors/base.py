@@ -21,8 +21,8 @@ class Factor(ABC):
     Attributes:
         fixed: Values at which the proposal holds some latents, by column.
         priors: Distributions by column, towards which the proposal steers its draws.
-        uses_data: Whether it stands for the data, as a likelihood does. Otherwise it is prior
-            knowledge, and a conflict between it and the data is reported.
+        is_prior: Whether it is a ratio of normalised priors. Its mean weight is then a Bayes
+            factor, by which a conflict with the data is noticed.
 
     Example:
         >>> class Ordered(Factor):
@@ -33,7 +33,7 @@ class Factor(ABC):
 
     fixed: Mapping[int, float] = MappingProxyType({})
     priors: Mapping[int, Marginal] = MappingProxyType({})
-    uses_data: bool = False
+    is_prior: bool = False
 
     @abstractmethod
     def log_weight(self, draws: "Draws") -> Tensor:

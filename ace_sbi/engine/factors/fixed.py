@@ -14,6 +14,8 @@ from .base import Draws, Factor
 class FixedValues(Factor):
     """Conditions on the values of some latents, given by name or column number."""
 
+    is_prior = True
+
     def __init__(self, schema: Schema, values: Mapping[Any, Any]) -> None:
         self.schema, fixed = schema, {}
         for i, value in schema.by_position(values).items():

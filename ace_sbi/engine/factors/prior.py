@@ -28,6 +28,8 @@ class NewPrior(Factor):
         joint: Whether the ratio is more than a product of marginal ratios.
     """
 
+    is_prior = True
+
     def __init__(self, schema: Schema, trained: Prior, prior: Any = None) -> None:
         new = trained if prior is None else _complete(trained, prior)
         same = new is trained or (new.storable and new.to_json() == trained.to_json())
