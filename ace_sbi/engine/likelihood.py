@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ..network import Mixture, Network
 from ..variables import Data
+from ..variables.ordering import count_in_order, field_links
 from .passes import parts, predictive, require_data_head
 
 MOST_ROUNDS = 8  # Passes into which one level of a short series is split, in case it is not Markov.
 LONG = 256  # Rounds dwindle to one at this length, so that the passes stay about as many.
-FIELD_LINKS = 48  # Passes for a grid of several axes, where no few values screen off the rest.
 
 
 class Likelihood(Protocol):
@@ -97,34 +97,15 @@ def _links(network: Network, missing: Tensor, locations: Tensor | None) -> Tenso
     channel = torch.arange(channels)
     if layout.independent:
         return channel.expand(missing.shape)
-    points = missing.any(-1).flatten(1)
     if missing.ndim > 3:
-        number = _number(points, _dithered(missing.shape[1:-1]).expand(points.shape))
-        # Early values settle the whole, so they come few at a time. Each channel lags one link.
-        link = (FIELD_LINKS * (number / points.sum(1, keepdim=True).clamp_min(1)).sqrt()).long()
-        return (link[..., None] + channel).view(missing.shape)
+        return field_links(missing)
+    points = missing.any(-1).flatten(1)
     order = torch.arange(points.shape[1]).expand(points.shape)
     if locations is not None:
         order = torch.from_numpy(np.lexsort(locations.movedim(-1, 0).flip(0).numpy()))
-    number = _number(points, order)
+    number = count_in_order(points, order)
     stride = (number & -number).clamp_min(1)  # Numbers 8, then 4 and 12, then 2, 6, 10, ...
     rounds = LONG // points.sum(1, keepdim=True).clamp_min(1)
     rounds = rounds.clamp_max(MOST_ROUNDS // channels).clamp_min(1)
     link = -stride * MOST_ROUNDS + number // (2 * stride) % rounds
     return (link[..., None] * channels + channel).view(missing.shape)
-
-
-def _number(chosen: Tensor, order: Tensor) -> Tensor:
-    """Count the chosen points (B, N) from 1, in an order."""
-    return torch.empty_like(order).scatter_(1, order, chosen.gather(1, order).cumsum(1))
-
-
-def _dithered(shape: tuple[int, ...]) -> Tensor:
-    """Order a grid as Bayer's dither does, so that successive points lie far apart."""
-    index = torch.cartesian_prod(*map(torch.arange, shape)).view(-1, len(shape))
-    rank = torch.zeros(len(index), dtype=torch.long)
-    for bit in range(max(shape).bit_length()):
-        bits = index >> bit & 1
-        for axis in [*range(1, len(shape)), 0]:
-            rank = 2 * rank + (bits[:, axis] ^ bits[:, 0] * (axis > 0))
-    return rank.argsort()

@@ -34,6 +34,7 @@ from .data import (
 )
 from .declaration import declare, still_fits
 from .estimator import ACEEstimator
+from .fields import FieldTask
 from .options import TrainOptions, refuse
 from .posterior import ACEPosterior
 from .record import Record
@@ -417,13 +418,13 @@ class ACE:
             if self._module is not None:
                 embedding = partial(ModuleEmbedding, shape=form.shape, module=self._module)
                 architecture = replace(architecture or Architecture(), embedding=embedding)
-        task = SimulationTask(
-            schema, prior, simulations, training, validation, architecture, self._best_step
-        )
+        kind = FieldTask if FieldTask.suits(simulations, architecture) else SimulationTask
+        task = kind(schema, prior, simulations, training, validation, architecture, self._best_step)
         if self._module is not None:
             task.settings = replace(task.settings, learning_rate=MODULE_RATE, cuda_graph=False)
         with seeded(0):
-            task.build().embedding.check(simulations[~simulations.failed].data)
+            network = Network(schema, task.architecture)
+        network.embedding.check(simulations[~simulations.failed].data)
         return task
 
     def _earlier_network(self, simulations: Simulations) -> Network | None:

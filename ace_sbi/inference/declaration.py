@@ -25,17 +25,20 @@ def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) ->
         bounds = tuple((float(c[c.isfinite()].min()), float(c[c.isfinite()].max())) for c in places)
         layout = Points(bounds, form.channels, form.exchangeable)
     else:
-        sides = form.shape[: form.spatial_dims]
+        sides = form.sides
         patch = (_patch(sides[0], form.channels),) if len(sides) == 1 else (1,) * len(sides)
         layout = Grid(sides, patch, form.channels)
     # The entries of a vector may be unlike one another. Points and pixels are alike.
     by_entry = layout.ordered and form.spatial_dims == 1
     columns = data.x.flatten(1) if by_entry else data.x.reshape(-1, form.channels)
+    everything = columns
     if len(columns) > MOST_ROWS_FOR_SCALE:
         chosen = torch.randperm(len(columns), generator=generator_for(0))
         columns = columns[chosen[:MOST_ROWS_FOR_SCALE]]
     latents = tuple(map(Latent, prior.names, prior.marginals))
     schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+    if form.spatial_dims > 1:  # The rarest pixels, such as a star's, may matter most.
+        return replace(schema, scale=schema.scale.reaching(everything))
     if not isinstance(layout, Grid) or not layout.token_size < SERIES_PATCH <= layout.shape[0] / 6:
         return schema
     # Neighbours that say much the same lose little by sharing a token.

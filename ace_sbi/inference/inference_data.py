@@ -40,6 +40,7 @@ def export_draws(
         predictive = _simulate(simulator, draw_seed(generator), shape, rows, *places, form=form)
     elif estimator.predicts_data:
         predictive = estimator.simulate(replace(data.hide(), latents=rows.double()), generator)
+        predictive = form.shaped(predictive)
 
     pick = 0 if len(observations) == 1 else slice(None)
     latents = estimator.net.schema.latents
@@ -60,6 +61,10 @@ def data_coordinates(
     x: Any, values: Tensor, locations: Tensor | None, form: DataFormat | None
 ) -> dict[str, Any]:
     """Label the axes of `values`, a batch read from x, by the user's labels or locations."""
+    if form and form.spatial_dims > 1:
+        sides = ["plane", "row", "column"][-form.spatial_dims :]
+        channel = ["channel"] * (len(form.shape) > form.spatial_dims)
+        return dict.fromkeys(channel + sides if form.channels_first else sides + channel)
     columns = form.columns if form else None
     coords: dict[str, Any] = {"entry": columns}
     if form and form.complex_channels is not None:

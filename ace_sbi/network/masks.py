@@ -4,6 +4,8 @@ To look at a mask there, the host must wait for the device. Without looking, no 
 a value, and the step can be recorded as one CUDA graph.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -28,3 +30,11 @@ def true_first(mask: Tensor) -> Tensor:
 
 def _may_look(mask: Tensor) -> bool:
     return mask.is_cpu or not torch.is_grad_enabled()
+
+
+def clear_wrapped(rolled: Tensor, shifts: Sequence[int], periodic: Sequence[bool]) -> Tensor:
+    """Zero, in place, what a roll of the last axes carried over an edge that is not periodic."""
+    for axis, (shift, wraps) in enumerate(zip(shifts, periodic, strict=True), -len(shifts)):
+        if not wraps:
+            rolled.movedim(axis, 0)[slice(shift) if shift >= 0 else slice(shift, None)] = 0
+    return rolled

@@ -1,5 +1,6 @@
 """The one trainer, `fit`, with its optimiser and the default masks and loss."""
 
+from .field_masking import FieldMasking
 from .fit import Fitted, fit
 from .loss import LogLoss
 from .masking import Masking
@@ -8,6 +9,7 @@ from .source import NetworkSource, Source
 from .task import Task
 
 __all__ = [
+    "FieldMasking",
     "Fitted",
     "History",
     "LogLoss",

@@ -1,7 +1,7 @@
 """`Scale`: the transform of data values to the network's space and back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -67,6 +67,12 @@ class Scale:
             step=center.new_tensor([kind.step for kind in kinds]),
             atoms=atoms,
         )
+
+    def reaching(self, values: Tensor) -> "Scale":
+        """Return a scale that clips none of the float64 `values` (N, M), and finds none far."""
+        knots, values = self.knots.clone(), values.where(values.isfinite(), self.center)
+        knots[:, 0], knots[:, -1] = self.encode(torch.stack(values.aminmax(dim=0)))
+        return replace(self, knots=knots)
 
     def encode(self, x: Tensor) -> Tensor:
         """Map float64 values (..., M) to z."""

@@ -14,6 +14,8 @@ from .latent import Latent
 from .layout import Grid, Points
 from .scale import Scale
 
+VALUES_AT_ONCE = 2**18  # A transform holds about ten copies of its input.
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -128,5 +130,7 @@ class Schema:
         return self.layout.cut(mask[..., None])[..., 0]
 
     def _by_column(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        result = transform(x.reshape(-1, len(self.scale.center)))
+        columns = len(self.scale.center)
+        parts = x.reshape(-1, columns).split(max(1, VALUES_AT_ONCE // columns))
+        result = torch.cat([transform(part) for part in parts])
         return result.view(*x.shape, *result.shape[2:])

@@ -31,6 +31,7 @@ class DataFormat:
         complex_channels: For complex data, their own axes after the places: () or (C,). `shape`
             has twice the channels, for the real and the imaginary part of each.
         needs_double: Whether float32 would blur the simulated values.
+        channels_first: Whether a field's channels come before its sides instead.
     """
 
     shape: tuple[int, ...]
@@ -44,6 +45,7 @@ class DataFormat:
     location_names: tuple[str, ...] | None = None
     complex_channels: tuple[int, ...] | None = None
     needs_double: bool = False
+    channels_first: bool = False
 
     @classmethod
     def from_json(cls, description: Mapping[str, Any]) -> "DataFormat":
@@ -51,9 +53,14 @@ class DataFormat:
         return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in description.items()})  # type: ignore[arg-type]
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        """The size of each axis of places."""
+        return self.shape[1:] if self.channels_first else self.shape[: self.spatial_dims]
+
+    @property
     def channels(self) -> int:
         """The number of values at each place."""
-        return math.prod(self.shape[self.spatial_dims :])
+        return math.prod(self.shape) // math.prod(self.sides)
 
     @property
     def any_length(self) -> bool:
@@ -94,7 +101,7 @@ class DataFormat:
         """Return draws (S, B, ..., C) as (S, *x.shape), in x's own order and type."""
         given = as_array(x, "x", self.labels(x), ragged=True, allow_complex=True)
         values = values.to(self.float_type(x))
-        values = self.as_simulated(values) if given.is_complex() else values
+        values = self.as_simulated(values) if given.is_complex() else self.shaped(values)
         return in_order_of(x, values.reshape(len(values), *given.shape), self._rows, self.labels(x))
 
     def as_simulated(self, x: Tensor) -> Tensor:
@@ -105,11 +112,18 @@ class DataFormat:
 
     def data(self, x: Tensor, locations: Any = None, latents: Tensor | None = None) -> Data:
         """Return a batch of x in the user's shape as `Data`, which has one axis of channels."""
-        values = x.reshape(*x.shape[: 1 + self.spatial_dims], self.channels)
-        return Data(values, self.read_locations(locations, *x.shape[:2]), latents)
+        return Data(self.arranged(x), self.read_locations(locations, *x.shape[:2]), latents)
+
+    def arranged(self, x: Tensor) -> Tensor:
+        """Return a batch in the user's shape with one axis of channels, which is the last."""
+        if self.channels_first:
+            return x.movedim(1, -1).contiguous()
+        return x.reshape(*x.shape[: 1 + self.spatial_dims], self.channels)
 
     def shaped(self, x: Tensor) -> Tensor:
-        """Undo what `data` does to the shape of x (..., C)."""
+        """Undo what `arranged` does to the shape of x (..., C)."""
+        if self.channels_first:
+            return x.movedim(-1, -1 - self.spatial_dims).contiguous()
         return x.reshape(*x.shape[:-1], *self.shape[self.spatial_dims :])
 
     def blank(self, latents: Tensor, locations: Any) -> Data:
@@ -185,7 +199,9 @@ class DataFormat:
 
     def _batched(self, values: Tensor) -> Tensor:
         batch = values
-        if batch.ndim == 1 and self.shape == (1,) and not self.any_length:
+        if self.spatial_dims > 1:
+            batch = self._fields(values)
+        elif batch.ndim == 1 and self.shape == (1,) and not self.any_length:
             batch = batch[:, None]
         elif batch.shape == (*self.shape, 1) and self.shape != (1,) and not self.any_length:
             batch = batch[None, ..., 0]
@@ -202,6 +218,14 @@ class DataFormat:
         if not len(batch):
             raise ValueError(f"x has shape {tuple(values.shape)}, and holds no observation.")
         return batch
+
+    def _fields(self, values: Tensor) -> Tensor:
+        """Give fields their batch axis. The axis of a single channel may be left out or added."""
+        shapes = [self.shape]
+        if self.channels == 1:
+            shapes += [self.sides, (*self.sides, 1), (1, *self.sides)]
+        fits = values.shape in shapes or values.shape[1:] in shapes
+        return values.reshape(-1, *self.shape) if fits else values
 
     @property
     def _own_shape(self) -> tuple[int, ...]:

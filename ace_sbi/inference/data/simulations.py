@@ -1,6 +1,6 @@
 """`Simulations`: the `Data` that a user has appended, with where each row came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from ..._arrays import as_array, column_names, float_type
 from ..._random import generator_for, uniform
 from ..._warnings import warn
 from ...variables import Data
+from .axes import check_field, guess_spatial_dims, has_channels_first
 from .format import DataFormat, real_channels
 from .labels import in_row_order, pair_locations, row_names
 
@@ -136,9 +137,14 @@ def read_simulations(
         if first
         else row_names(x)
     )
-    axes = spatial_dims or 1
-    _check_size(theta, getattr(x, "shape", ()), before, None if any_shape else axes)
+    axes = spatial_dims or (first.spatial_dims if first else 1)
     ragged = exchangeable or locations is not None
+    if axes > 1 and ragged:
+        raise ValueError(
+            f"With spatial_dims={axes}, x is one field on a fixed grid, so it takes neither "
+            "`exchangeable` nor `locations`. Pass repeated fields as channels."
+        )
+    _check_size(theta, getattr(x, "shape", ()), before, None)
     values = as_array(in_row_order(x, rows), "x", names, ragged=ragged, allow_complex=True)
     values = values.clone(memory_format=torch.contiguous_format)
     values = values[:, None] if values.ndim == 1 else values
@@ -148,9 +154,12 @@ def read_simulations(
         raise ValueError(
             f"theta has shape {tuple(theta.shape)} and x has shape {tuple(values.shape)}. "
             f"Expected (N, D), and (N, {sides}) or (N, {sides}, C): one row of each for every "
-            "simulation. `spatial_dims` sets the number of axes of a field."
+            "simulation. For images, with their channels first or last, pass "
+            "`ACE(prior, spatial_dims=2)`, and for volumes `spatial_dims=3`."
         )
-    _check_size(theta, values.shape, before, None if any_shape else axes)
+    if not (spatial_dims or first or any_shape or ragged or names):
+        axes = guess_spatial_dims(values.real)
+    _check_size(theta, values.shape, before, None if any_shape or axes > 1 else axes)
     wide, size, coordinates = values.ndim == 2, 0, None
     if locations is not None:
         locations = pair_locations(locations, x, wide)
@@ -174,6 +183,10 @@ def read_simulations(
         complex_channels=complex_channels,
         needs_double=needs_double,
     )
+    if axes > 1 and not any_shape:
+        leading = complex_channels is None and has_channels_first(form.shape, axes)
+        form = replace(form, channels_first=leading)
+        check_field(form.sides, form.channels)
     count = len(theta)
     simulations = Simulations(
         **form.data(values, locations, theta).tensors,

@@ -125,6 +125,9 @@ class Checker:
     def _folds(self, observations: Data) -> Tensor:
         """Deal the entries into folds, so that neighbours part, whatever order points came in."""
         x, locations = observations.x, observations.locations
+        if x.ndim > 3:  # Unequal strides along the axes part a pixel from all those around it.
+            index = torch.meshgrid(*map(torch.arange, x.shape[1:]), indexing="ij")
+            return (torch.stack(index, -1) @ torch.arange(1, x.ndim) % FOLDS).expand(x.shape)
         place = torch.arange(x.shape[1]).expand(x.shape[:2])
         values = x.view(*x.shape[:2], -1)
         if self.format.any_length:

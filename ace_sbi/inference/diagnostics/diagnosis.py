@@ -91,7 +91,7 @@ def diagnose(
             "true for the entries to hide."
         )
     hidden = uniform(generator, len(data), *shape) < hidden
-    observed = Data(data.x, data.locations).hide(hidden.view(data.x.shape))
+    observed = Data(data.x, data.locations).hide(estimator.record.format.arranged(hidden))
     belief = estimator.condition(observed, simulated=cases is None)
     draws = belief.draw(num_samples, generator, estimator.dtype).values
     # Ties, as between draws of a discrete parameter, are broken at random.

@@ -2,6 +2,7 @@
 
 from ..tokens import Tokens
 from .base import Embedding
+from .fields import FieldEmbedding
 from .latents import LatentEmbedding
 from .module import ModuleEmbedding
 from .patches import PatchEmbedding
@@ -10,6 +11,7 @@ from .series import SeriesEmbedding
 
 __all__ = [
     "Embedding",
+    "FieldEmbedding",
     "LatentEmbedding",
     "ModuleEmbedding",
     "PatchEmbedding",

@@ -4,6 +4,15 @@ from .channels import TiedChannelsHead
 from .data import DataHead
 from .latents import Choose, LatentHead
 from .mixture import MixtureLayer
+from .pixels import PixelHead
 from .series import SeriesHead
 
-__all__ = ["Choose", "DataHead", "LatentHead", "MixtureLayer", "SeriesHead", "TiedChannelsHead"]
+__all__ = [
+    "Choose",
+    "DataHead",
+    "LatentHead",
+    "MixtureLayer",
+    "PixelHead",
+    "SeriesHead",
+    "TiedChannelsHead",
+]

@@ -1,0 +1,104 @@
+"""`FieldTask`: the defaults for training on simulated fields."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .._random import generator_for
+from ..network import Architecture, Network, complete_architecture
+from ..network.embeddings import FieldEmbedding
+from ..network.heads import PixelHead
+from ..priors import Prior
+from ..training import FieldMasking
+from ..variables import Batch, Schema
+from .data import Simulations
+from .task import SimulationTask
+
+MOST_REGRESSED = 5000  # Simulations. More would barely improve the embedding's regressions.
+VALUES_AT_ONCE = 2**18
+FEWEST_STEPS = 550  # Before the rate starts to fall. The pixels' head needs them.
+DATA_WEIGHT = 0.1  # The pixels' head shares no weights with the posterior, only the clipped norm.
+
+
+class FieldTask(SimulationTask):
+    """Simulated fields, for `FieldEmbedding`. The arguments are those of `SimulationTask`."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        prior: Prior,
+        simulations: Simulations,
+        training_rows: Tensor,
+        validation_rows: Tensor,
+        architecture: Architecture | None,
+        earlier_steps: int,
+    ) -> None:
+        values = simulations.x[0].numel()
+        sample = simulations[training_rows[: max(32, 4 * VALUES_AT_ONCE // values)]]
+        parts = _with_field_parts(architecture, schema, sample)
+        super().__init__(
+            schema, prior, simulations, training_rows, validation_rows, parts, earlier_steps
+        )
+        self.masking = FieldMasking(whole=max(FieldMasking.whole, self.masking.whole))
+        self.validation_masking = FieldMasking(whole=0.7, all_known=0, some_known=0, histograms=0)
+        self.criterion = replace(self.criterion, data_weight=DATA_WEIGHT)  # type: ignore[type-var]
+        self.settings = replace(
+            self.settings,
+            batch_size=min(64, max(8, round(2048 / values**0.5))),
+            min_steps=max(FEWEST_STEPS, self.settings.min_steps),
+        )
+
+    @staticmethod
+    def suits(simulations: Simulations, architecture: Architecture | None) -> bool:
+        """Tell whether these are fields, which the user has given no other embedding."""
+        embedding = architecture.embedding if architecture else None
+        ours = embedding is None or getattr(embedding, "func", embedding) is FieldEmbedding
+        return simulations.x.ndim > 3 and ours
+
+    def build(self) -> Network:
+        network = super().build()
+        assert isinstance(network.embedding, FieldEmbedding)
+        gaps, generator = FieldMasking(whole=0, all_known=0), generator_for(0)
+        masked = (gaps(self.schema, batch, generator) for batch in self._in_parts())
+        network.embedding.initialize(self._in_parts(), masked)
+        return network
+
+    def _in_parts(self) -> Iterator[Batch]:
+        rows = self.training_rows
+        size = max(1, VALUES_AT_ONCE // self.examples.context[0].numel())
+        return (
+            self.examples[part] for part in rows[:: -(-len(rows) // MOST_REGRESSED)].split(size)
+        )
+
+
+def _with_field_parts(
+    architecture: Architecture | None, schema: Schema, sample: Simulations
+) -> Architecture:
+    """Complete an architecture with the parts for fields, and tell them which axes wrap around."""
+    scores = schema.features(sample.x)[..., 1].where(~sample.x.isnan(), torch.nan)
+    periodic = [_wraps(scores.movedim(axis, 0)) for axis in range(1, scores.ndim - 1)]
+    embedding = partial((architecture and architecture.embedding) or FieldEmbedding)
+    periodic = embedding.keywords.get("periodic", periodic)
+    if architecture is None:
+        architecture = complete_architecture(None, schema, sample.encode(schema))
+    return replace(
+        architecture,
+        embedding=partial(embedding, periodic=periodic),
+        data_head=architecture.data_head or partial(PixelHead, periodic=periodic),
+    )
+
+
+def _wraps(lines: Tensor) -> bool:
+    """Tell whether the last line runs on into the first, as neighbours within the field do."""
+    near, across, far = (
+        difference.square().nanmean()
+        for difference in (
+            lines.diff(dim=0),
+            lines[-1] - lines[0],
+            lines - lines.roll(len(lines) // 2, 0),
+        )
+    )
+    return bool(across < 1.25 * near < far)
