@@ -88,7 +88,7 @@ class Empirical(Joint):
         most = 0.0 if self.fills_box else -math.inf
         for components in 1, 2, 4, 8, 16:
             parameters = components * (size + 1) * (size + 2) / 2 - 1
-            if components > 1 and count < 5 * parameters:
+            if components > 1 and len(z.unique(dim=0)) < 5 * parameters:
                 break
             mixture = self._fit_mixture(z, components)
             gain = _log_copula(z, **mixture).sum() - parameters * math.log(count) / 2

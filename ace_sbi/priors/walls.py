@@ -69,7 +69,11 @@ def _touching(directions: Tensor, draws: Tensor) -> Tensor:
     # Ties, as between whole numbers, make a hard wall that only rounding may cross.
     rounding = 1e-12 * (directions.abs() @ draws.abs().amax(0)) + TINY
     spacing = (nearest[:, 0] - nearest[:, -1]) / (NEAREST - 1) + rounding
-    return torch.column_stack([directions, nearest[:, 0]]) / spacing[:, None]
+    # An order, a < b, is exact if the draws come as close to it as chance would have them.
+    edge = nearest[:, 0]
+    order = (directions.sum(1) == 0) & (edge <= 0) & (edge > -10 * spacing)
+    edge, spacing = edge.where(~order, 0.0), spacing.where(~order, rounding)
+    return torch.column_stack([directions, edge]) / spacing[:, None]
 
 
 def _ends_abruptly(z: Tensor) -> bool:
