@@ -11,6 +11,7 @@ from sbi.neural_nets.estimators.base import ConditionalDensityEstimator
 from torch import Tensor, nn
 
 from .._random import generator_for
+from .._threads import limit_threads
 from ..engine import Belief, DataHeadLikelihood, Factor, FixedValues, Likelihood, NewPrior, Sample
 from ..engine.factors import Product
 from ..network import Network
@@ -18,6 +19,8 @@ from ..variables import Data
 from .record import Record
 from .trials import pool_trials
 from .unfamiliar import warn_if_unfamiliar
+
+DRAWS_PER_THREAD = 2**14
 
 
 class _ReadsNaN(nn.Identity):
@@ -113,7 +116,8 @@ class ACEEstimator(ConditionalDensityEstimator):
 
     def draw(self, count: int, data: Data, generator: torch.Generator) -> Sample:
         """Return draws (count, B, D) in the type of the simulated parameters."""
-        sample = self.condition(data).draw(count, generator, self.dtype)
+        with limit_threads(count * len(data) // DRAWS_PER_THREAD):
+            sample = self.condition(data).draw(count, generator, self.dtype)
         return sample._replace(values=self.inside(sample.values))
 
     def inside(self, theta: Tensor) -> Tensor:
@@ -147,7 +151,8 @@ class ACEEstimator(ConditionalDensityEstimator):
 
     def score(self, theta: Tensor, data: Data) -> Tensor:
         """Return the log-probability (S, B) of float64 parameters (S, B, D)."""
-        return self.condition(data).log_prob(self.prior.snap(theta)).to(self.dtype)
+        with limit_threads(len(theta) * len(data) // DRAWS_PER_THREAD):
+            return self.condition(data).log_prob(self.prior.snap(theta)).to(self.dtype)
 
     def sample(self, sample_shape: torch.Size, condition: Tensor, **kwargs: Any) -> Tensor:
         """Return draws (*sample_shape, B, D) for a batch of observations, `condition`."""

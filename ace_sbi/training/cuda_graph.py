@@ -11,6 +11,8 @@ from ..variables import Rows
 WARM_UP_STEPS = 2  # Plain steps before a capture, in which libraries set themselves up.
 MOST_GRAPHS = 128
 
+Step = Callable[[Any], None]
+
 
 class GraphedStep:
     """Captures a step once for each shape of batch, and then replays it on new values.
@@ -18,34 +20,34 @@ class GraphedStep:
     The step must leave its results in tensors that outlive it, and never wait for the device.
     """
 
-    def __init__(self, step: Callable[[Any], None], device: torch.device) -> None:
-        self.step, self.device = step, device
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.stream, self.memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
         self.calls = Counter[Hashable]()
         self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Rows]] = {}
 
-    def __call__(self, batch: Rows) -> None:
-        """Take the step on a batch, which may be on any device."""
+    def __call__(self, step: Step, batch: Rows) -> None:
+        """Take the step, always the same one, on a batch that may be on any device."""
         shapes = tuple((name, field.shape) for name, field in batch.tensors.items())
         self.calls[shapes] += 1
         if self.calls[shapes] == WARM_UP_STEPS + 1 and len(self.graphs) < MOST_GRAPHS:
-            self.graphs[shapes] = self._capture(batch)
+            self.graphs[shapes] = self._capture(step, batch)
         if shapes not in self.graphs:
-            return self._run_plainly(batch)
+            return self._run_plainly(step, batch)
         graph, inputs = self.graphs[shapes]
         for name, field in batch.tensors.items():
             inputs.tensors[name].copy_(field, non_blocking=True)
         return graph.replay()
 
-    def _run_plainly(self, batch: Rows) -> None:
+    def _run_plainly(self, step: Step, batch: Rows) -> None:
         self.stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.cuda.stream(self.stream):
-            self.step(batch.to(self.device))
+            step(batch.to(self.device))
         torch.cuda.current_stream(self.device).wait_stream(self.stream)
 
-    def _capture(self, batch: Rows) -> tuple[torch.cuda.CUDAGraph, Rows]:
+    def _capture(self, step: Step, batch: Rows) -> tuple[torch.cuda.CUDAGraph, Rows]:
         inputs = batch.map(lambda field: torch.empty_like(field, device=self.device))
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self.memory, self.stream, capture_error_mode="thread_local"):
-            self.step(inputs)
+            step(inputs)
         return graph, inputs

@@ -9,7 +9,9 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
+from .._devices import Device, as_device
 from .._random import generator_for, seed_or_draw, seeded
+from .._threads import one_thread
 from ..variables import Rows
 from .checkpoint import Checkpoint
 from .learner import Learner
@@ -35,13 +37,14 @@ class Fitted(NamedTuple):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
+@one_thread()
 def fit(
     task: Source,
     settings: Settings | None = None,
     *,
     start: nn.Module | None = None,
     checkpoint: str | PathLike[str] | None = None,
-    device: str | torch.device = "cpu",
+    device: Device = "cpu",
     distributed: bool = False,
     seed: int | None = None,
     progress: bool | str = True,
@@ -67,7 +70,7 @@ def fit(
         >>> from ace_sbi.tasks import gaussian_process_task
         >>> network, history = fit(gaussian_process_task(), Settings(steps=500), seed=0)
     """
-    settings, group = settings or task.settings, ProcessGroup(distributed, device)
+    settings, group = settings or task.settings, ProcessGroup(distributed, as_device(device))
     validation = task.validation()
     saved = Checkpoint(checkpoint, task, settings, validation, start, seed)
     seed = group.broadcast(seed_or_draw(saved.seed))
@@ -85,7 +88,8 @@ def fit(
     size, quiet = -(-settings.batch_size // group.size), group.rank > 0 or not progress
     label = progress if isinstance(progress, str) else "Training"
 
-    with tqdm(desc=label, unit="step", initial=history.step, disable=quiet) as bar:
+    bar = tqdm(desc=label, unit="step", initial=history.step, disable=quiet)
+    with bar, learner.running(task, validation[torch.arange(size) % len(validation)]):
         while history.step < history.end:
             began = time.perf_counter()
             steps = range(history.step, min(history.step + settings.check_every, history.end))

@@ -1,11 +1,15 @@
 """`Learner`: a module in training, with its optimisers and the average of its weights."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._threads import limit_threads
 from ..variables import Rows
 from .cuda_graph import GraphedStep
 from .muon import Muon
@@ -13,6 +17,7 @@ from .precision import precision
 from .processes import ProcessGroup
 from .schedule import Settings
 from .source import Source
+from .threads import SplitBackward, can_split, count_threads
 
 AVERAGE_DECAY = 0.99
 MOST_SKIPPED = 10
@@ -51,7 +56,25 @@ class Learner:
             *([Muon(matrices, network.width)] if matrices else []),
             torch.optim.AdamW(rest, betas=(0.9, 0.99), fused=True, capturable=recorded),
         )
-        self.graph = GraphedStep(self._step, device) if recorded else None
+        self.graph = GraphedStep(device) if recorded else None
+        self.split: SplitBackward | None = None
+
+    @contextmanager
+    def running(self, task: Source, example: Rows) -> Iterator[None]:
+        """Choose threads for batches like `example`, and free them and any graphs afterwards."""
+        count = 1
+        if self.device.type == "cpu":
+            count = count_threads(partial(task.loss, self.average), example)
+        if count > 1 and can_split(self.network) and isinstance(self.objective, _MeanLoss):
+            self.split, count = SplitBackward(self.weights, count), 1
+        try:
+            with limit_threads(count):
+                yield
+        finally:
+            if self.split is not None:
+                self.split.pool.shutdown()
+            # A graph that the collector frees during a later capture spoils that capture.
+            self.graph = self.split = None
 
     def descend(self, batch: Rows, rate: float, weight_decay: float, step: int) -> None:
         """Take one step down the loss of a batch."""
@@ -60,7 +83,7 @@ class Learner:
         if self.graph is None:
             self._step(batch.to(self.device))
         else:
-            self.graph(batch)
+            self.graph(self._step, batch)
         with torch.no_grad():
             share = max(1 - AVERAGE_DECAY, 9 / (step + 9))
             torch._foreach_lerp_(self.averages, self.weights, share)
@@ -102,11 +125,16 @@ class Learner:
         for optimizer, entries in zip(self.optimizers, saved, strict=True):
             optimizer.load_state_dict(entries)
 
+    def _loss(self, batch: Rows) -> Tensor:
+        with precision(self.settings, self.device):
+            return self.objective(batch)
+
     def _step(self, batch: Rows) -> None:
         self.gradient.zero_()
-        with precision(self.settings, self.device):
-            loss = self.objective(batch)
-        loss.backward()
+        if self.split is None:
+            (loss := self._loss(batch)).backward()
+        else:
+            loss = self.split(self._loss, batch)
         self.total += loss.detach()
         norm = self.gradient.norm()
         # One batch that overflows must not cost the whole run, so its gradient counts as 0.

@@ -1,5 +1,7 @@
 """Mixed precision, on hardware that is faster at it."""
 
+from functools import cache
+
 import torch
 
 from .schedule import Settings
@@ -12,5 +14,12 @@ def precision(settings: Settings, device: torch.device) -> torch.autocast:
     elif device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        native = device.type == "cpu" and _processor_has_bfloat16()
     return torch.autocast(device.type, torch.bfloat16, native)
+
+
+@cache
+def _processor_has_bfloat16() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # Before torch 2.11.
+        return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
