@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ._migrations import migrate
 
-__all__ = ["FORMAT_VERSION", "exists", "read", "write"]
+__all__ = ["FORMAT_VERSION", "decode", "encode", "exists", "read", "write"]
 
 FORMAT_VERSION = 4
 _MARK = "ace_sbi_format"
@@ -44,13 +44,7 @@ def write(
     if target.is_dir():
         raise IsADirectoryError(f"Cannot save to {path}, which is a folder. Add a file name.")
 
-    copies = {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
-    metadata = {_MARK: str(FORMAT_VERSION), "kind": kind, "description": json.dumps(description)}
-    content = safetensors.torch.save(copies, metadata | {"checksum": _checksum(metadata, copies)})
-
+    content = encode(kind, description, tensors)
     # A kill leaves the temporary file behind, so the next save to this path removes it.
     prefix = f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     for leftover in target.parent.glob(f"{prefix}*.tmp"):
@@ -58,6 +52,16 @@ def write(
             leftover.unlink()
     while not _replace(target, target.with_name(f"{prefix}{uuid.uuid4().hex}.tmp"), content):
         pass
+
+
+def encode(kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
+    """Return the bytes that `write` puts in a file."""
+    copies = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    metadata = {_MARK: str(FORMAT_VERSION), "kind": kind, "description": json.dumps(description)}
+    return safetensors.torch.save(copies, metadata | {"checksum": _checksum(metadata, copies)})
 
 
 def _replace(target: Path, temporary: Path, content: bytes) -> bool:
@@ -85,7 +89,11 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any], dict[str, T
     source = Path(path).expanduser()
     if not source.is_file():
         raise FileNotFoundError(f"There is no file at {source.resolve()}. Check the path.")
-    content = source.read_bytes()
+    return decode(source.read_bytes(), str(path))
+
+
+def decode(content: bytes, path: str) -> tuple[str, dict[str, Any], dict[str, Tensor]]:
+    """Undo `encode`. `path` names the content in messages."""
     damaged = ValueError(f"{path} is cut off or damaged. Copy it again, or save it afresh.")
     foreign = "Only files written by the `save` methods of ace-sbi can be loaded."
 

@@ -1,7 +1,14 @@
-"""The slow hard inputs, the power of `check`, and rounds."""
+"""The slow hard inputs, the power of `check` and of warnings, shared cores, and rounds."""
 
+import os
 import resource
+import statistics
+import subprocess
+import sys
+import time
+import warnings
 from typing import Any
+from unittest import mock
 
 import torch
 from sbi.utils.metrics import c2st
@@ -9,6 +16,7 @@ from torch import Tensor
 from torch.distributions import Independent, Normal
 
 from ace_sbi import ACE, ACEPosterior
+from ace_sbi.inference.unfamiliar import check_observations
 
 from .methods import ace, train_ace
 from .problems import BUDGET, SIMULATORS, box, pairs, public_data, two_moons
@@ -81,6 +89,84 @@ def check(report: Report) -> None:
     report.add("share flagged, three times the noise", flagged(loud), at_least=0.9)
 
 
+def alarms(report: Report) -> None:
+    """Count the warnings of `sample` on ordinary and spoiled observations, and time its checks."""
+    for name, simulator in ("oup", SIMULATORS["oup"]), ("sir", SIMULATORS["sir"]):
+        posterior = ace(name, simulator.prior, *pairs(simulator, BUDGET, seed=1))
+        x = pairs(simulator, 2000, seed=2)[1]
+        gaps = torch.rand(x.shape) < 0.3
+        unrelated = torch.stack([column[torch.randperm(len(x))] for column in x.T], 1)
+        for case, rows in ("whole", x), ("with gaps", x.masked_fill(gaps, torch.nan)):
+            report.add(
+                f"{name}: alarms in 2,000 ordinary, {case}", _alarms(posterior, rows), at_most=10
+            )
+            share = _share_of_checks(posterior, rows[:200])
+            report.add(
+                f"{name}: time that all checks add to 1,000 draws, {case}", share, at_most=0.2
+            )
+        spoiled = {"times 1,000": 1000 * x, "over 1,000": x / 1000, "negated": -x}
+        for case, rows in (spoiled | {"entries of different runs": unrelated}).items():
+            rows = rows[rows.any(1)][:200]  # A row of zeros has no units and no sign.
+            report.add(f"{name}: share with an alarm, {case}", _alarms(posterior, rows) / len(rows))
+
+
+def _alarms(posterior: ACEPosterior, x: Tensor) -> int:
+    """Count the observations on which `sample` gives any warning, or refuses."""
+    count = 0
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        for row in x:
+            try:
+                posterior.sample(1, row)
+            except (UserWarning, ValueError):
+                count += 1
+    return count
+
+
+def _share_of_checks(posterior: ACEPosterior, x: Tensor) -> float:
+    """Return the median processor time of the checks, over that of the rest of `sample`."""
+    inside, rest = [], []
+
+    def timed_checks(*arguments: Any) -> None:
+        start = time.process_time()
+        check_observations(*arguments)
+        inside.append(time.process_time() - start)
+
+    with mock.patch("ace_sbi.inference.estimator.check_observations", timed_checks):
+        for row in x:
+            start = time.process_time()
+            posterior.sample(1000, row)
+            rest.append(time.process_time() - start - inside[-1])
+    return statistics.median(inside) / statistics.median(rest)
+
+
+TRAINING = """
+import time
+from ace_sbi import ACE
+from benchmarks.problems import BUDGET, SIMULATORS, pairs
+
+inference = ACE(SIMULATORS["oup"].prior, seed=0, show_progress_bars=False)
+inference.append_simulations(*pairs(SIMULATORS["oup"], BUDGET, seed=1))
+start = time.perf_counter()
+inference.train()
+print(time.perf_counter() - start)
+"""
+
+
+def two_at_once(report: Report) -> None:
+    """Time a default training on OUP alone, and two in separate processes. Use two quiet cores."""
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+
+    def slowest(count: int) -> float:
+        command = sys.executable, "-c", TRAINING
+        runs = [
+            subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for _ in range(count)
+        ]
+        return max(float(process.communicate()[0]) for process in runs)
+
+    report.add("seconds of one training alone", alone := slowest(1))
+    report.add("two at once, over one alone", slowest(2) / alone, at_most=2.5)
+
+
 def in_rounds(prior: Any, simulate: Any, x: Tensor, rounds: int, size: int) -> ACEPosterior:
     """Train in rounds, each drawing from the posterior before it."""
     inference, proposal = ACE(prior, seed=0, show_progress_bars=False), prior
@@ -129,5 +215,6 @@ def gaussian_in_rounds(report: Report) -> None:
 
 
 if __name__ == "__main__":
-    parts = many_draws, long_series, many_parameters, check, moons_in_rounds, gaussian_in_rounds
+    parts = many_draws, long_series, many_parameters, check, alarms, two_at_once
+    parts += moons_in_rounds, gaussian_in_rounds
     run("reliability", {part.__name__: part for part in parts})

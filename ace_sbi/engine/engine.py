@@ -68,6 +68,11 @@ class Engine:
         if (schema.latents or priors) and (ratio := NewPrior(schema, self._prior, priors or None)):
             factors.append(ratio)
         data, shape = self._read(x, locations)
+        if (impossible := schema.is_impossible(data.x)).any():
+            raise ValueError(
+                f"x holds {data.x[impossible][0]:g}, which the task's `kind` rules out. Code x as "
+                "the task does, and write NaN for a missing value."
+            )
         return Belief(self.network, data, factors, shape=shape)
 
     def simulate(

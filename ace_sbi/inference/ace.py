@@ -40,6 +40,7 @@ from .posterior import ACEPosterior
 from .record import Record
 from .summary import CURVES, empty_summary, extend_summary
 from .task import SimulationTask
+from .unfamiliar import Familiar
 
 FEW_SIMULATIONS = 100  # For each parameter.
 OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
@@ -260,6 +261,7 @@ class ACE:
             had_rounds=had_rounds,
             count=len(training) + len(validation),
             narrowed=had_rounds and not simulations.proposed.any(),
+            familiar=Familiar.fit(network.schema, appended[~appended.failed].data),
         )
         self._estimator, self._best_step = ACEEstimator(network, record), history.best_step
         self._trained_on = self._trained_on if start else len(simulations)

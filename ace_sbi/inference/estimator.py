@@ -14,13 +14,15 @@ from .._random import generator_for
 from .._threads import limit_threads
 from ..engine import Belief, DataHeadLikelihood, Factor, FixedValues, Likelihood, NewPrior, Sample
 from ..engine.factors import Product
+from ..engine.storage import with_prefix
 from ..network import Network
 from ..variables import Data
 from .record import Record
 from .trials import pool_trials
-from .unfamiliar import warn_if_unfamiliar
+from .unfamiliar import check_observations
 
 DRAWS_PER_THREAD = 2**14
+STATE = "ace_state"
 
 
 class _ReadsNaN(nn.Identity):
@@ -94,7 +96,9 @@ class ACEEstimator(ConditionalDensityEstimator):
         data = data.repeated(1)  # The caller may change its own.
         schema.layout.arrange(data.x, data.locations)
         if not simulated:
-            warn_if_unfamiliar(schema, data, record.most_points, record.narrowed)
+            check_observations(
+                schema, data, record.format, record.familiar, record.most_points, record.narrowed
+            )
         if self._last is not None and _same(self._last.data, data):
             return self._last
         context, factors = data, self.product.factors
@@ -171,6 +175,25 @@ class ACEEstimator(ConditionalDensityEstimator):
     def loss(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:  # noqa: A002
         """Return the negative log-probability (B,) of parameters (B, D), given `condition`."""
         return -self.log_prob(input, condition, **kwargs)[0]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Beside the weights, keep the scales and all else that they mean nothing without."""
+        from .storage import pack_state
+
+        destination[prefix + STATE] = pack_state(self)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
+        """Become the estimator that was saved. torch then copies the weights once more."""
+        from .storage import unpack_state
+
+        if prefix + STATE not in state:
+            raise ValueError(
+                "These weights lack the scales of the data that they were trained on. Load the "
+                "`state_dict()` of a whole estimator, or use `save` and `ace_sbi.load`."
+            )
+        saved = unpack_state(self, state[prefix + STATE], with_prefix(state, f"{prefix}net."))
+        vars(self).clear()
+        vars(self).update(vars(saved))
 
     def _checked(self, data: Data) -> Data:
         assert data.latents is not None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..priors import Prior
 from ..variables import Data
 from .data import DataFormat
+from .unfamiliar import Familiar
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Record:
         had_rounds: Whether some simulations came from a proposal.
         count: The number of usable simulations.
         narrowed: Whether some came from a proposal that the loss did not correct for.
+        familiar: What the simulations were like, unless they were too few or the file is older.
     """
 
     prior: Prior
@@ -30,3 +32,4 @@ class Record:
     had_rounds: bool
     count: int
     narrowed: bool
+    familiar: Familiar | None = None

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from .. import engine
+from .. import _files, engine
 from .._warnings import warn
 from ..engine import NewPrior
 from ..engine.storage import with_prefix
@@ -15,6 +16,7 @@ from ..variables import Data
 from .data import DataFormat
 from .estimator import ACEEstimator
 from .record import Record
+from .unfamiliar import Familiar
 
 FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
 
@@ -44,6 +46,7 @@ def pack(estimator: ACEEstimator) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "format": asdict(record.format),
         "training": {name: getattr(record, name) for name in FACTS},
     }
+    tensors |= record.familiar.pack() if record.familiar else {}
     return description, tensors | pack_data("held_out", record.held_out)
 
 
@@ -59,12 +62,29 @@ def unpack(
         prior=Prior.from_json(description["training_prior"], for_training),
         format=DataFormat.from_json(description["format"]),
         held_out=Data(**with_prefix(tensors, "held_out.")),
+        familiar=Familiar.unpack(tensors),
         **description["training"],
     )
     network = engine.unpack(description, tensors, embedding_net)
     new = description["new_prior"] and Prior.from_json(description["new_prior"], for_new)
     ratio, fixed = NewPrior(network.schema, record.prior, new), dict(description["given"])
     return ACEEstimator(network, record, ratio, fixed, weighted=description["weighted"])
+
+
+def pack_state(estimator: ACEEstimator) -> Tensor:
+    """Return all of an estimator but its network's weights, as bytes for a `state_dict`."""
+    description, tensors = pack(estimator.under(factors=()))
+    rest = {name: tensor for name, tensor in tensors.items() if not name.startswith("network.")}
+    return torch.frombuffer(bytearray(_files.encode("state", description, rest)), dtype=torch.uint8)
+
+
+def unpack_state(like: ACEEstimator, state: Tensor, weights: Mapping[str, Tensor]) -> ACEEstimator:
+    """Undo `pack_state`. `like` gives the device, and the user's objects that bytes cannot hold."""
+    _, description, tensors = _files.decode(state.cpu().numpy().tobytes(), "The state dict")
+    tensors |= {f"network.{name}": weight for name, weight in weights.items()}
+    custom = next((p for p in (like.record.prior, like.prior) if not p.storable), None)
+    saved = unpack(description, tensors, custom, getattr(like.net.embedding, "module", None))
+    return saved.under(factors=like.factors).to(like.net.device)
 
 
 def pack_data(name: str, data: Data) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """`DataFormat`: the shape and the labels in which a user holds one observation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -73,6 +73,16 @@ class DataFormat:
             return self.columns or self.channel_names
         numbers = range(self.shape[0])
         return tuple(map(str, numbers)) if set(x.axes[-1]) == set(numbers) else None
+
+    def entry_name(self, index: Sequence[int]) -> str:
+        """Name an entry of an observation for a message, given its place and then its channel."""
+        place, channel = index[: self.spatial_dims], index[self.spatial_dims :]
+        parts = [repr(self.columns[place[0]])] if self.columns else list(map(str, place))
+        if self.channel_names and len(self.channel_names) == self.channels:
+            parts.append(repr(self.channel_names[channel[0]]))
+        elif self.channels > 1:
+            parts += map(str, channel)
+        return f"x[{', '.join(parts)}]"
 
     def float_type(self, x: Any) -> torch.dtype:
         """Return the type of data that follow x. A list has none, and follows the simulations."""

@@ -77,7 +77,7 @@ class Checker:
         residuals = self.format.shaped(residuals[0])
         unusual = residuals.abs() > reference[:, 0].quantile(1 - LEVEL, interpolation="higher")
         worst_first = residuals[unusual].abs().argsort(descending=True, stable=True)
-        labels = tuple(map(self._label, unusual.nonzero()[worst_first].tolist()))
+        labels = tuple(map(self.format.entry_name, unusual.nonzero()[worst_first].tolist()))
         p_value = float((usualness <= usualness[0]).double().mean())
         return Check(p_value, residuals, unusual, labels, len(reference))
 
@@ -134,12 +134,6 @@ class Checker:
             keys = values if locations is None else torch.cat([values, locations], -1)
             place = torch.from_numpy(np.lexsort(keys.movedim(-1, 0).numpy())).argsort(1)
         return ((place[..., None] + torch.arange(values.shape[2])) % FOLDS).view(x.shape)
-
-    def _label(self, index: list[int]) -> str:
-        columns, channels = self.format.columns, self.format.channel_names
-        if channels and len(channels) == self.format.channels:
-            return f"x[{', '.join(map(str, index[:-1]))}, {channels[index[-1]]!r}]"
-        return f"x[{columns[index[0]]!r}]" if columns else f"x{index}"
 
 
 def _describe(label: str, score: float) -> str:
