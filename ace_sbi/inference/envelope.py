@@ -63,8 +63,8 @@ class Envelope:
         if not len(entries) or whole[:half].sum() < max(FEWEST_ROWS // 2, 2 * len(entries)):
             return None
         values = x[:, entries][whole]
-        shift, sizes = _shift(values, steps), values.abs().mean(0)
-        smallest = sizes * (values.abs() / sizes).median(1).values.min() / TOO_SMALL
+        shift, usual = _shift(values, steps), values.abs().mean(0)
+        smallest = usual * (values.abs() / usual).median(1).values.min() / TOO_SMALL
         # Spread over their cells, counts and codes give no component a width of 0.
         values = values + steps * (uniform(generator, *values.shape) - 0.5)
         blurred = torch.from_numpy(_log(values.numpy(), shift.numpy()))

@@ -192,8 +192,7 @@ class ACEEstimator(ConditionalDensityEstimator):
                 "`state_dict()` of a whole estimator, or use `save` and `ace_sbi.load`."
             )
         saved = unpack_state(self, state[prefix + STATE], with_prefix(state, f"{prefix}net."))
-        vars(self).clear()
-        vars(self).update(vars(saved))
+        self.__dict__ = saved.__dict__
 
     def _checked(self, data: Data) -> Data:
         assert data.latents is not None
