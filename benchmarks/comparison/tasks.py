@@ -1,4 +1,4 @@
-"""The paper's three tasks, and six of the SBI benchmark (Lueckmann et al., 2021)."""
+"""The paper's three tasks, and nine of the SBI benchmark (Lueckmann et al., 2021)."""
 
 import math
 import os
@@ -14,9 +14,14 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, LogNormal, MultivariateNormal, Normal
 
 from ..problems import SIMULATORS, box, pairs, public_data, two_moons
+from ..published import predators_and_prey
 
 PAPER = "oup", "sir", "turin"
-SBIBM = "two_moons", "slcp", "gaussian_linear", "gaussian_linear_uniform", "bernoulli_glm", "sir"
+SBIBM = (
+    *("two_moons", "slcp", "gaussian_linear", "gaussian_linear_uniform", "gaussian_mixture"),
+    *("bernoulli_glm", "sir", "bernoulli_glm_raw", "lotka_volterra"),
+)
+SET_ASIDE = "sbibm/bernoulli_glm_raw", "sbibm/lotka_volterra"  # No default was tuned on these.
 NAMES = *PAPER, *(f"sbibm/{name}" for name in SBIBM)
 FRESH, NOISE = 2000, math.sqrt(0.1)
 
@@ -53,7 +58,9 @@ def task_named(name: str) -> Task:
         raise SystemExit("Set ACE_SBI_DATA to the folder of public data: see docs/benchmarks.md.")
     if name in PAPER:
         return _paper_task(name)
-    published = public_data(f"{name}.npz")
+    published = public_data(f"{name.removesuffix('_raw')}.npz")
+    if name.endswith("_raw"):
+        published["observation"] = published["observation_raw"].float()
     prior, simulator, structure, exact = _sbibm_task(name.removeprefix("sbibm/"), published)
 
     def simulate(count: int, seed: int) -> Pairs:
@@ -92,10 +99,16 @@ def _sbibm_task(name: str, published: dict[str, Tensor]) -> tuple:
             return prior, _add_noise, "vector", _exact_gaussian
         case "gaussian_linear_uniform":
             return box(10), _add_noise, "vector", _exact_in_box
-        case "bernoulli_glm":
+        case "gaussian_mixture":
+            return BoxUniform(-10 * torch.ones(2), 10 * torch.ones(2)), _two_widths, "vector", None
+        case "lotka_volterra":
+            rates = LogNormal(torch.tensor([-0.125, -3.0, -0.125, -3.0]), 0.5)
+            return Independent(rates, 1), _populations, "vector", None
+        case "bernoulli_glm" | "bernoulli_glm_raw":
             precision, design = published["prior_precision"], published["design_matrix"]
             prior = MultivariateNormal(torch.zeros(10), precision_matrix=precision)
-            return prior, partial(_spike_sums, design), "vector", None
+            simulator = _spikes if name.endswith("_raw") else _spike_sums
+            return prior, partial(simulator, design), "vector", None
     rates = LogNormal(torch.tensor([0.4, 0.125]).log(), torch.tensor([0.5, 0.2]))
     return Independent(rates, 1), _epidemic, "series", None
 
@@ -121,8 +134,24 @@ def _slcp(theta: Tensor) -> Tensor:
     return points.transpose(0, 1).flatten(1).float()
 
 
+def _two_widths(theta: Tensor) -> Tensor:
+    width = torch.where(torch.rand(len(theta), 1) < 0.5, 1.0, 0.1)
+    return theta + width * torch.randn_like(theta)
+
+
+def _spikes(design: Tensor, theta: Tensor) -> Tensor:
+    return torch.bernoulli((theta @ design.T).sigmoid())
+
+
 def _spike_sums(design: Tensor, theta: Tensor) -> Tensor:
-    return torch.bernoulli((theta @ design.T).sigmoid()) @ design
+    return _spikes(design, theta) @ design
+
+
+def _populations(theta: Tensor) -> Tensor:
+    start = torch.tensor([30.0, 1.0]).expand(len(theta), 2)
+    logs = predators_and_prey(theta, start, 2.1, 10).mT.flatten(1)
+    logs = logs.clamp(math.log(1e-10), math.log(1e4))
+    return (logs + 0.1 * torch.randn_like(logs)).exp().float()
 
 
 def _epidemic(theta: Tensor) -> Tensor:
