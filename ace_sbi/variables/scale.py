@@ -80,7 +80,11 @@ class Scale:
 
     def decode(self, z: Tensor) -> Tensor:
         """Map z (..., M) to the float64 values whose cells hold it."""
-        x = self._snap(self._unsquash(z.double()))
+        return self.nearest(self._unsquash(z.double()))
+
+    def nearest(self, x: Tensor) -> Tensor:
+        """Return the values (..., M) whose cells hold any float64 numbers x."""
+        x = self._snap(x)
         for value, low, high in self.atoms:
             x = value.where((low <= x) & (x < high), x)
         return x
@@ -98,14 +102,23 @@ class Scale:
 
     def cells(self, x: Tensor) -> Tensor:
         """Return each value's cell (..., M, 2): its start in z, and its width."""
+        start, end = (self.encode(end).clamp(-FAR, FAR) for end in self.intervals(x).unbind(-1))
+        return torch.stack([start, end - start], -1).float().nan_to_num()
+
+    def intervals(self, x: Tensor) -> Tensor:
+        """Return the two ends (..., M, 2) of each value's cell, in the user's units."""
         x = self._snap(x)
         start, end = x - self.step / 2, x + self.step / 2
         for value, low, high in self.atoms:
             # A count beyond the largest one simulated is rarer than it, and keeps its own cell.
             inside = (low <= x) & (x < high) & ((self.step == 0) | (start < value) & (value < end))
             start, end = low.where(inside, start), high.where(inside, end)
-        start, end = self.encode(start).clamp(-FAR, FAR), self.encode(end).clamp(-FAR, FAR)
-        return torch.stack([start, end - start], -1).float().nan_to_num()
+        return torch.stack([start, end], -1)
+
+    def column(self, index: int) -> "Scale":
+        """Return the scale of one column alone."""
+        plain = (self.center, self.spread, self.knots, self.scores, self.origin, self.step)
+        return Scale(*(field[index, None] for field in plain), self.atoms[..., index, None])  # type: ignore[call-arg]
 
     def log_jacobian(self, x: Tensor) -> Tensor:
         """Return what turns a log-probability in z into one in the user's units."""

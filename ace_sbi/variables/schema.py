@@ -109,6 +109,14 @@ class Schema:
         """Return the cell (B, ..., C, 2) of each value of float64 data (B, ..., C)."""
         return self._by_column(self.scale.cells, x)
 
+    def intervals(self, x: Tensor) -> Tensor:
+        """Return the two ends (B, ..., C, 2) of each value's cell, in the user's units."""
+        return self._by_column(self.scale.intervals, x)
+
+    def nearest(self, x: Tensor) -> Tensor:
+        """Round float64 numbers (B, ..., C) to the values that their columns can take."""
+        return self._by_column(self.scale.nearest, x)
+
     def decode_data(self, z: Tensor) -> Tensor:
         """Map data (B, ..., C) from the network's space to float64 values."""
         return self._by_column(self.scale.decode, z)

@@ -1,0 +1,82 @@
+"""`Regressors`: the functions of the parameters that a likelihood is linear in."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from ..variables import Latent
+
+KNOTS, REACH = 1025, 8.0  # The table covers normal scores within ±REACH.
+MOST_INDICATORS = 16
+FARTHEST = 30.0  # In standard deviations. Only heavy-tailed priors reach it.
+
+
+class Regressors(nn.Module):
+    """Each parameter's normal score, value and logarithm, or the indicators of its classes.
+
+    They are standardised, and read from a table, since a prior's quantile function may be slow.
+
+    Args:
+        count: The number F of regressors.
+        knots: The length of the table.
+    """
+
+    column: Tensor  # (F,): the parameter that each one reads
+    slope: Tensor  # (F, 1): the place in the table is slope * z + offset
+    offset: Tensor
+    table: Tensor  # (F, knots)
+
+    def __init__(self, count: int, knots: int) -> None:
+        super().__init__()
+        self.register_buffer("column", torch.zeros(count, dtype=torch.long))
+        for name, size in (("slope", 1), ("offset", 1), ("table", knots)):
+            self.register_buffer(name, torch.zeros(count, size, dtype=torch.float32))
+
+    @classmethod
+    def fit(cls, latents: Sequence[Latent], z: Tensor) -> Self:
+        """Choose and standardise the regressors for the parameters z (B, L) of simulations."""
+        knots = max(KNOTS, *(latent.num_classes for latent in latents))
+        tables = [_candidates(latent, knots) for latent in latents]
+        every = cls(sum(map(len, tables)), knots)
+        every.column = torch.tensor([i for i, table in enumerate(tables) for _ in table])
+        smooth = torch.tensor([[not latent.num_classes] for latent in latents])[every.column]
+        every.slope = torch.where(smooth, (knots - 1) / (2 * REACH), 1.0).float()
+        every.offset = (smooth * (knots - 1) / 2).float()
+        every.table = torch.cat(tables)
+
+        values = every(z.double())
+        mean, deviation = values.mean(1, keepdim=True), values.std(1, keepdim=True)
+        table = (every.table - mean) / deviation
+        every.table = table.clamp(-FARTHEST, FARTHEST).nan_to_num().float()
+        # A normal parameter's value, say, only repeats its normal score.
+        repeats = (values.corrcoef().view(len(values), -1).abs() > 1 - 1e-6).tril(-1).any(1)
+        kept = ~repeats & (deviation[:, 0] > 0)
+        kept[0] = True
+        for name, buffer in every.named_buffers():
+            setattr(every, name, buffer[kept])
+        return every
+
+    def forward(self, z: Tensor) -> Tensor:
+        """Map encoded parameters (n, L) to regressors (F, n)."""
+        place = torch.addcmul(self.offset, self.slope, z.T.to(self.table.dtype)[self.column])
+        below = place.detach().nan_to_num().clamp(0, self.table.shape[1] - 2).floor_()
+        index = below.long()
+        ends = self.table.gather(1, index), self.table[:, 1:].gather(1, index)
+        return torch.lerp(*ends, place - below)
+
+
+def _candidates(latent: Latent, knots: int) -> Tensor:
+    """Tabulate the functions (F, knots) of one parameter."""
+    if classes := latent.num_classes:
+        z = torch.arange(knots).clamp_max(classes - 1).double()
+    else:
+        z = torch.linspace(-REACH, REACH, knots, dtype=torch.float64)
+    value = latent.decode(z).nan_to_num()
+    rows = [z, value - value.median()]
+    if value.min() >= 0 and (not classes or value.min() > 0):
+        rows.append(value.clamp_min(1e-300).log())
+    if 2 < classes <= MOST_INDICATORS:
+        rows.extend((z == index).double() for index in range(classes))
+    return torch.stack(rows).clamp(-1e100, 1e100)

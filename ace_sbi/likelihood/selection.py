@@ -1,0 +1,199 @@
+"""The choice of a density: it grows part by part, as long as held-out simulations gain."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._random import generator_for, integers, seeded, uniform
+from ..training import fit
+from ..variables import Data, Points, Schema
+from .density import SPACINGS, Density
+from .law import Structure
+from .regressors import Regressors
+from .task import LikelihoodTask
+from .warp import Warp
+
+MOST_ENTRIES = 512  # With a law of its own for each.
+SHORTEST_SERIES = 16  # That may share one law over its points.
+LAGS, BAND, MEMORY = 8, 24, 12
+ROWS_FOR_WARP = 2000
+TRIAL_STEPS = 200
+# The gains, in nats for each value, that are worth what a part costs in time.
+WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
+
+
+def select(
+    schema: Schema,
+    data: Data,
+    training_rows: Tensor,
+    validation_rows: Tensor,
+    max_steps: int | None = None,
+    *,
+    seed: int,
+    progress: bool,
+) -> Density:
+    """Train densities of growing size, and return the one that held-out rows favour."""
+
+    def search(shared: bool) -> Search:
+        with seeded(seed):
+            density = _first_density(schema, data[training_rows], shared)
+        task = LikelihoodTask(density, data, training_rows, validation_rows)
+        return Search(task, max_steps or task.settings.max_steps, seed, progress)
+
+    layout, (_, points, channels) = schema.layout, data.x.shape
+    best = None
+    if not isinstance(layout, Points) and points * channels <= MOST_ENTRIES:
+        best = search(shared=False)
+        best.train(steps=TRIAL_STEPS, learning_rate=3e-2)
+        best.grow(0.0, deep=True)
+        if (earlier := points * channels - 1) > 0:
+            lags = min(earlier, 2 * channels, LAGS)
+            best.grow(WORTH_A_CHAIN, lags=lags, band=min(earlier, BAND))
+    if best is None or points >= SHORTEST_SERIES:
+        shared = search(shared=True)
+        if best is not None:
+            shared.train(steps=TRIAL_STEPS * 3 // 2)
+        if best is None or shared.gain(best.scores) > -WORTH_A_MIXTURE:
+            shared.train()
+            best = shared if best is None or shared.gain(best.scores) > 0 else best
+
+    structure = best.density.structure
+    memory = MEMORY if structure.chained else min(MEMORY, structure.columns - 1)
+    # Trials come in any number, so that a small error in their law adds up without bound.
+    best.grow(0.0 if layout.independent else WORTH_A_MIXTURE, memory=memory)
+    best.prune()
+    return best.density
+
+
+@dataclass
+class Search:
+    """A task, with the best density so far and its `scores` on the held-out simulations."""
+
+    task: LikelihoodTask
+    max_steps: int
+    seed: int
+    progress: bool
+
+    def __post_init__(self) -> None:
+        self.density, self.scores = self.task.density, self.task.scores(self.task.density)
+        self.values = float(self.task.held_out.counted.sum((1, 2)).mean().clamp_min(1))
+
+    def train(self, **settings: Any) -> None:
+        """Train all the weights further."""
+        self._keep(self._fit(self.density.resized(self.density.structure), **settings))
+
+    def grow(self, worth: float, **parts: Any) -> None:
+        """Add parts if they gain `worth` nats a value. A trial first trains them alone."""
+        with seeded(self.seed):
+            larger = self.density.resized(replace(self.density.structure, **parts))
+        for name, _ in self.density.named_parameters():
+            larger.get_parameter(name).requires_grad_("deep" in parts)
+        larger = self._fit(larger, steps=TRIAL_STEPS)
+        if self._sure_gain(larger) > worth:
+            self._keep(larger)
+            self.train()
+
+    def prune(self) -> None:
+        """Drop the earlier residuals that add nothing, since each one costs time."""
+        for name in ("band", "lags"):
+            whole = getattr(self.density.structure, name)
+            for count in (count for count in (0, 1, 2, 4) if count < whole):
+                parts: dict[str, Any] = {name: count}
+                smaller = self.density.resized(replace(self.density.structure, **parts))
+                if self.gain(self.task.scores(smaller)) < 0.001:
+                    self.density = smaller
+                    break
+        self.density.requires_grad_(False).eval()
+
+    def gain(self, scores: Tensor) -> float:
+        """Return by how many nats a value the density beats other scores."""
+        return float((self.scores - scores).mean()) / self.values
+
+    def _sure_gain(self, density: Density) -> float:
+        """Return another density's gain in nats a value, less its standard error."""
+        gains = self.task.scores(density) - self.scores
+        error = gains.std() / math.sqrt(len(gains)) if len(gains) > 1 else 0
+        return float(gains.mean() - error) / self.values
+
+    def _keep(self, density: Density) -> None:
+        scores = self.task.scores(density)
+        if self.gain(scores) < 0:
+            self.density, self.scores = density, scores
+
+    def _fit(self, density: Density, **settings: Any) -> Density:
+        self.task.density = density
+        label = self.progress and "Likelihood"
+        changed = replace(self.task.settings, **settings)
+        most = min(self.max_steps, changed.max_steps)
+        changed = replace(changed, max_steps=most, steps=changed.steps and min(changed.steps, most))
+        return fit(self.task, changed, seed=self.seed, progress=label).network
+
+
+def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
+    """Return a linear regression, with a law for each entry or one that all points share."""
+    layout, (_, points, channels) = schema.layout, data.x.shape
+    z = schema.encode_latents(data.tensors["latents"])
+    regressors = Regressors.fit(schema.latents, z)
+    structure = Structure(len(regressors.table), points * channels)
+    if shared:
+        chained = not layout.independent
+        structure = replace(
+            structure,
+            columns=channels,
+            covariates=(layout.location_size if isinstance(layout, Points) else 2)
+            + SPACINGS * chained,
+            chained=chained,
+            deep=True,
+            lags=min(2 * LAGS, LAGS * channels if chained else channels - 1),
+        )
+    x = data.x.reshape(len(data), -1, structure.columns)
+    step = schema.scale.step.view(-1, structure.columns).amax(0)
+    positive = ~(x < 0).any(1).any(0)
+    inputs = regressors(z).T
+
+    generator, run = generator_for(0), min(x.shape[1], 8)
+    rows = torch.randperm(len(x), generator=generator)[:ROWS_FOR_WARP, None]
+    runs = integers(generator, x.shape[1] - run + 1, len(rows), 1) + torch.arange(run)
+    some = x[rows, runs] + step * (uniform(generator, len(rows), run, len(step)) - 0.5)
+    design = torch.nn.functional.pad(inputs[rows], (1, 0), value=1.0).expand(-1, run, -1)
+
+    density = Density(schema, regressors, Warp.fit(some, positive, step, design), structure)
+    density.positive.copy_(positive & (step == 0))
+    values, vectors = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
+    density.law.whitening.copy_(vectors * (values + 0.3).rsqrt())
+    y = density.warp(x[torch.arange(len(x))[:, None], integers(generator, x.shape[1], len(x), 1)])
+    weights, scale = _stepwise(torch.nn.functional.pad(inputs, (1, 0), value=1.0), y[:, 0])
+    scale = scale.clamp_min(1e-5).where(scale > 0, 1.0)
+    density.law.unit.copy_(scale)
+    with torch.no_grad():
+        density.law.linear[0] = weights / scale[:, None]
+        density.law.linear[1, :, 0] = -scale.log()
+    return density
+
+
+def _stepwise(design: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Regress each column of y (n, M) on those of a design (n, F) that BIC admits one by one.
+
+    Returns the weights (M, F) and the residuals' standard deviations (M,).
+    """
+    design, size = design.double(), design.shape[1]
+    weights, deviations = y.new_zeros(y.shape[1], size), y.new_zeros(y.shape[1])
+    for i, column in enumerate(y.T):
+        seen = column.isfinite()
+        if (count := int(seen.sum())) < 3:
+            continue
+        joined = torch.cat([design[seen], column[seen, None].clamp(-30, 30)], 1)
+        gram = joined.T @ joined / count
+        left, chosen = gram, [0]
+        for _ in range(min(size, count // 5 + 1)):
+            left = left - left[chosen[-1]].outer(left[chosen[-1]]) / left[chosen[-1], chosen[-1]]
+            gains = (left[-1, :-1].square() / left.diag()[:-1]).where(left.diag()[:-1] > 1e-5, 0.0)
+            if gains.max() * count <= left[-1, -1].clamp_min(1e-10) * math.log(count):
+                break
+            chosen.append(int(gains.argmax()))
+        weights[i, chosen] = torch.linalg.solve(gram[chosen][:, chosen], gram[chosen, -1])
+        deviations[i] = left[-1, -1].clamp_min(0).sqrt()
+    return weights, deviations

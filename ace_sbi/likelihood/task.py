@@ -1,0 +1,101 @@
+"""`LikelihoodTask`: simulations as a task for `fit`."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .._random import generator_for, integers, uniform
+from ..training import Settings, Source
+from ..variables import Data
+from .density import Density, Examples, grid_places
+
+WINDOW = 32  # The points of a data set that one example holds, at most.
+VALUES_IN_A_BATCH, VALUES_HELD_OUT = 8192, 40_000
+MASKED_SHARE = 0.2
+SURPRISE = 8.0  # Beyond this many nats, a value's loss grows only as a logarithm.
+
+
+class LikelihoodTask(Source):
+    """Maximum likelihood with a sparsity penalty, for the weights of a density that are not frozen.
+
+    Args:
+        density: The density to start from.
+        data: The simulations, with their parameters as `latents`.
+        training_rows: The rows to train on.
+        validation_rows: The rows that say when to stop.
+    """
+
+    def __init__(
+        self, density: Density, data: Data, training_rows: Tensor, validation_rows: Tensor
+    ) -> None:
+        self.density = density
+        self.training = density.encode(data[training_rows])
+        self.held_out = density.encode(data[validation_rows])
+        _, self.points, columns = self.training.low.shape
+        self.window = min(self.points, WINDOW, max(4, VALUES_IN_A_BATCH // (64 * columns)))
+        self.size = self.window * columns
+        values = VALUES_IN_A_BATCH // (1 if self.window == 1 else 3)
+        self.settings = Settings(
+            batch_size=max(32, min(256, values // self.size)),
+            learning_rate=1.5e-2,
+            weight_decay=0.01,
+            min_steps=100,
+            max_steps=4000,
+            check_every=50 if len(training_rows) < 3000 else 100,
+            tolerance=max(0.03, 0.007 * self.size),
+        )
+
+    def build(self) -> Density:
+        """Return the density, which `fit` then changes."""
+        return self.density
+
+    def batch(self, size: int, generator: torch.Generator) -> Examples:
+        """Return training examples. A mixture learns to do without some values, by masks."""
+        rows = integers(generator, len(self.training), size)
+        examples = self._cropped(self.training, rows, generator)
+        if not self.density.structure.memory:
+            return examples
+        rate = (1 - uniform(generator, size, 1, 1) / MASKED_SHARE).relu()
+        kept = uniform(generator, *examples.seen.shape) >= rate
+        return replace(examples, seen=examples.seen * kept, counted=examples.counted * kept)
+
+    def validation(self) -> Examples:
+        """Return the held-out examples."""
+        most = max(100, VALUES_HELD_OUT // self.size)
+        rows = torch.arange(min(most, len(self.held_out) * (self.points // self.window)))
+        return self._cropped(self.held_out, rows % len(self.held_out), generator_for(0))
+
+    def loss(self, module: Density, batch: Examples) -> Tensor:
+        """Return minus the log-likelihood (B,), in which no single value can take over."""
+        loss = self._robust(module, batch)
+        if not module.training:
+            return loss
+        count = len(self.training) * self.points
+        return loss + module.law.penalty(count) * (self.window / count)
+
+    @torch.no_grad()
+    def scores(self, density: Density) -> Tensor:
+        """Return the log-likelihood (B,) of each whole held-out simulation, as `loss` counts it."""
+        rows = self.held_out[: max(100, 4 * VALUES_HELD_OUT // self.held_out.low[0].numel())]
+        return -torch.cat([self._robust(density, part) for part in density._parts(rows)])
+
+    @staticmethod
+    def _robust(density: Density, batch: Examples) -> Tensor:
+        widths = batch.log_width.clamp_max(0) * batch.counted
+        loss = widths - density(batch)
+        loss = loss.clamp_max(SURPRISE) + SURPRISE * (loss / SURPRISE).clamp_min(1).log()
+        return (loss - (widths + batch.log_jacobian * batch.counted)).sum((1, 2))
+
+    def _cropped(self, examples: Examples, rows: Tensor, generator: torch.Generator) -> Examples:
+        """Take a random run of neighbouring points from each of some rows."""
+        if self.window == self.points:
+            return examples[rows]
+        room = self.points - self.window
+        # Runs start and end at the edges more often, which are otherwise seen in one run alone.
+        start = integers(generator, room + 1 + self.window // 2, len(rows)) - self.window // 4
+        points = start.clamp(0, room)[:, None] + torch.arange(self.window)
+        fields = {k: v[rows[:, None], points] for k, v in examples.tensors.items() if v.ndim == 3}
+        if examples.places is None:
+            fields["places"] = grid_places(self.points)[0, points]
+        return Examples(**fields, regressors=examples.tensors["regressors"][rows])
