@@ -151,6 +151,15 @@ def is_single_precision(value: Any) -> bool:
     return max(_float_sizes(value), default=8) < 8
 
 
+def holds_integers(value: Any) -> bool:
+    """Tell whether all the numbers in an array, or in nested lists, have an integer type."""
+    if (rows := _entries(value)) is not None:
+        return all(map(holds_integers, rows))
+    if isinstance(value, Tensor):
+        return not _float_sizes(value) and value.dtype != torch.bool
+    return np.asarray(value).dtype.kind in "iu"
+
+
 def _float_sizes(value: Any) -> list[int]:
     """Return the bytes in a real number, for each floating or complex type that a value has."""
     if isinstance(value, Tensor):

@@ -1,4 +1,4 @@
-"""One model that completes, classifies and generates images."""
+"""`ImageModel`: one model that completes, classifies and generates images."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -33,6 +33,12 @@ class ImageModel:
 
     Attributes:
         history: The loss curves, unless the model was loaded from a file.
+
+    Example:
+        >>> model = ImageModel.fit(images, labels, seed=0)
+        >>> upper_half = np.indices((28, 28))[0] < 14
+        >>> filled = model.sample(images[:8], upper_half)
+        >>> chances = model.classify(images[:8], upper_half)["label"]
     """
 
     KIND = "image model"
@@ -56,12 +62,20 @@ class ImageModel:
         seed: int | None = None,
         progress: bool = True,
     ) -> "ImageModel":
-        """Train on images, and on labels (N,), (N, A) or a DataFrame, of which any may be missing.
+        """Train a model on images, and on any labels that they have.
 
         Args:
+            images: (N, H, W) or (N, H, W, 3), up to 256 a side.
+            labels: (N,), (N, A), a DataFrame or a dict, of numbers or text. NaN is missing.
             steps: The length of training; by default it grows with the number of images.
             components: Gaussians for each pixel. One, with no labels, is the baseline TNP-D.
             checkpoint: A file from which the same call goes on after a break.
+            device: Where to train.
+            seed: Fixes the training. Without it, `torch.manual_seed` governs.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The trained model.
         """
         steps = None if steps is None else as_count(steps, "steps")
         components = as_count(components, "components")
@@ -84,7 +98,20 @@ class ImageModel:
     def complete(
         self, images: Any, observed: Any = None, labels: Any = None, *, return_std: bool = False
     ) -> Any:
-        """Return the predictive mean in 0..255, and with `return_std` its uncertainty map too."""
+        """Fill in the hidden pixels with their predictive means.
+
+        Args:
+            images: (N, H, W) or (N, H, W, 3), or one image alone.
+            observed: True where a pixel was seen, (N, H, W) or (H, W); by default all but NaN.
+            labels: What is known of the labels: a row for each image, or one for all.
+            return_std: Whether to return the standard deviations too.
+
+        Returns:
+            The means, in the shape of `images` and on 0..255, or the pair of means and deviations.
+
+        Example:
+            >>> mean, deviation = model.complete(images, observed, return_std=True)
+        """
         pixels = read_pixels(images, observed, self._size)
         parts = [moments(belief).float() for _, belief in self._beliefs(pixels, labels)]
         mean, deviation = torch.cat(parts, 1).view(2, *pixels.shape)
@@ -93,21 +120,52 @@ class ImageModel:
     def sample(
         self, images: Any, observed: Any = None, labels: Any = None, *, seed: int | None = None
     ) -> Tensor:
-        """Return one joint draw of each image in uint8, with the observed pixels unchanged."""
+        """Fill in the hidden pixels of each image with one joint draw.
+
+        Args:
+            images: (N, H, W) or (N, H, W, 3), or one image alone.
+            observed: True where a pixel was seen, (N, H, W) or (H, W); by default all but NaN.
+            labels: What is known of the labels: a row for each image, or one for all.
+            seed: Fixes the draws.
+
+        Returns:
+            Images in uint8, in the shape of `images`, with the observed pixels unchanged.
+        """
         pixels = read_pixels(images, observed, self._size)
         return self._draw(pixels, labels, seed).view(pixels.shape)
 
     def generate(
         self, labels: Any = None, *, count: int | None = None, seed: int | None = None
     ) -> Tensor:
-        """Return a uint8 image for each row of labels, or `count` images for one row or none."""
+        """Draw new images.
+
+        Args:
+            labels: A row for each image to draw. Labels that are left out are drawn too.
+            count: How many images to draw for one row of labels, or for none.
+            seed: Fixes the draws.
+
+        Returns:
+            Images (N, H, W) or (N, H, W, 3), in uint8.
+
+        Example:
+            >>> model.generate([3, 1, 4], seed=0)
+        """
         count = None if count is None else as_count(count, "count")
         shape = len(self._labels.encode(labels, count)), *self._size
         blank = torch.zeros((), dtype=torch.uint8).expand(shape)
         return self._draw(Pixels(blank, blank.bool(), shape), labels, seed).squeeze(3)
 
     def classify(self, images: Any, observed: Any = None, labels: Any = None) -> dict[str, Tensor]:
-        """Return each label's probabilities (N, classes), given the pixels and any other labels."""
+        """Infer the labels from the observed pixels, and from any labels that are known.
+
+        Args:
+            images: (N, H, W) or (N, H, W, 3), or one image alone.
+            observed: True where a pixel was seen, (N, H, W) or (H, W); by default all but NaN.
+            labels: What is known of the labels: a row for each image, or one for all.
+
+        Returns:
+            For each label's name, probabilities (N, classes) in the order of `classes`.
+        """
         if not self._labels.classes:
             raise ValueError("This model was trained without labels, so it cannot classify.")
         pixels = read_pixels(images, observed, self._size)
@@ -117,7 +175,16 @@ class ImageModel:
         return dict(zip(self._labels.classes, columns, strict=True))
 
     def log_predictive(self, images: Any, observed: Any, labels: Any = None) -> Tensor:
-        """Return the log-probability of each hidden level on its own, and NaN for the others."""
+        """Score the true level of each hidden pixel on its own.
+
+        Args:
+            images: (N, H, W) or (N, H, W, 3), or one image alone.
+            observed: True where a pixel was seen, (N, H, W) or (H, W).
+            labels: What is known of the labels: a row for each image, or one for all.
+
+        Returns:
+            Log-probabilities in the shape of `images`, with NaN for the observed pixels.
+        """
         pixels, truth = (
             read_pixels(images, observed, self._size),
             read_pixels(images, None, self._size),
@@ -137,7 +204,18 @@ class ImageModel:
         samples: int = 3,
         seed: int | None = 0,
     ) -> Any:
-        """Show up to 32 images, each with its observed pixels, mean, samples and uncertainty."""
+        """Show up to 32 images, each with its observed pixels, mean, samples and uncertainty.
+
+        Args:
+            images: (N, H, W) or (N, H, W, 3), or one image alone.
+            observed: True where a pixel was seen, (N, H, W) or (H, W).
+            labels: What is known of the labels: a row for each image, or one for all.
+            samples: How many joint draws to show.
+            seed: Fixes the draws.
+
+        Returns:
+            A matplotlib figure, with a row for each image.
+        """
         from ..plots import plot_images
 
         pixels = read_pixels(images, observed, self._size)
@@ -157,12 +235,12 @@ class ImageModel:
         return plot_images(columns, {"uncertainty": deviation.view(shape).mean(-1)})
 
     def to(self, device: Device) -> "ImageModel":
-        """Move the network to a device. Results always come back on the CPU."""
+        """Move the network to `device`, and return the model. Results come back on the CPU."""
         self.network.to(as_device(device))
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a file that `ace_sbi.load` reads."""
+        """Write the model to the file `path`, which `ace_sbi.load` opens."""
         description, tensors = pack(self.network)
         _files.write(path, self.KIND, description | {"classes": self._labels.classes}, tensors)
 

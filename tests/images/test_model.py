@@ -38,11 +38,11 @@ def test_levels_probabilities_sum_to_one(model):
 
 
 def test_samples_are_joint_and_follow_the_labels(model):
-    drawn = model.generate({"color": "blue", "low": True}, count=100, seed=0)
-    assert (drawn.shape, drawn.dtype) == ((100, 5, 6, 3), torch.uint8)
+    drawn = model.generate({"color": "blue", "low": True}, count=400, seed=0)
+    assert (drawn.shape, drawn.dtype) == ((400, 5, 6, 3), torch.uint8)
     assert drawn[:, 4].float().mean((0, 1)).tolist() == pytest.approx([30, 30, 200], abs=10)
     stripe = (drawn[:, 2] > 127).flatten(1).float().mean(1)
-    assert ((stripe == 0) | (stripe == 1)).float().mean() > 0.85  # Speckle would give 0.
+    assert stripe.maximum(1 - stripe).mean() > 0.97  # Independent draws would agree in 59%.
     assert 0.3 < stripe.mean() < 0.7
 
 
@@ -136,7 +136,7 @@ def test_any_size_with_any_labels(shape, labels):
     [
         (
             lambda m, x: m.complete(x.astype(float), LEFT),
-            "float64 values from 0 to 255, outside 0..1",
+            "floats from 0 to 255, outside 0..1",
         ),
         (lambda m, x: m.complete(x / 127.5 - 1, LEFT), "from -1 to 1"),
         (lambda m, x: m.complete(x.astype(int) * 2, LEFT), "outside 0..255"),
