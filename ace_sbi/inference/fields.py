@@ -20,6 +20,7 @@ from .task import SimulationTask
 MOST_REGRESSED = 5000  # Simulations. More would barely improve the embedding's regressions.
 VALUES_AT_ONCE = 2**18
 FEWEST_STEPS = 550  # Before the rate starts to fall. The pixels' head needs them.
+STEP_SHARE = 0.6  # Of the usual limit, since the regressions give training a head start.
 DATA_WEIGHT = 0.1  # The pixels' head shares no weights with the posterior, only the clipped norm.
 
 
@@ -49,6 +50,7 @@ class FieldTask(SimulationTask):
             self.settings,
             batch_size=min(64, max(8, round(2048 / values**0.5))),
             min_steps=max(FEWEST_STEPS, self.settings.min_steps),
+            max_steps=round(STEP_SHARE * self.settings.max_steps),
         )
 
     @staticmethod

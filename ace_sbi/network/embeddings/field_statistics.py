@@ -23,22 +23,25 @@ class Waves(nn.Module):
 
     Attributes:
         number: The wavenumber of each coefficient, in radians per pixel, in the field's shape.
+        curvature: The eigenvalue of the lattice's Laplacian for each, about `number` squared.
     """
 
     number: Tensor
+    curvature: Tensor
 
     def __init__(self, shape: Sequence[int], periodic: Sequence[bool]) -> None:
         super().__init__()
-        self.shape, squares = tuple(shape), []
+        self.shape, numbers = tuple(shape), []
         for axis, (size, wraps) in enumerate(zip(shape, periodic, strict=True)):
             index = torch.arange(size, dtype=torch.float64)
             number = math.pi / size * (index + index % 2 if wraps else index)
             phase = math.pi / 2 * ((index % 2 == 0) & (index > 0)) if wraps else -number / 2
             basis = (number[:, None] * index - phase[:, None]).cos()
             self.register_buffer(f"basis{axis}", nn.functional.normalize(basis), persistent=False)
-            squares.append(number.square())
-        number = torch.stack(torch.meshgrid(*squares, indexing="ij")).sum(0).sqrt()
-        self.register_buffer("number", number, persistent=False)
+            numbers.append(number)
+        vectors = torch.stack(torch.meshgrid(*numbers, indexing="ij"))
+        self.register_buffer("number", vectors.norm(dim=0), persistent=False)
+        self.register_buffer("curvature", (2 - 2 * vectors.cos()).sum(0), persistent=False)
 
     def forward(self, x: Tensor, inverse: bool = False) -> Tensor:
         """Map fields (..., *shape) to their coefficients, or back."""
@@ -50,8 +53,11 @@ class Waves(nn.Module):
         return x
 
     def blur(self, width: float) -> Tensor:
-        """Return the gain on each coefficient of a Gaussian blur that is `width` pixels wide."""
-        return (-((self.number * width) ** 2) / 2).clamp_min(-30).exp()  # Denormals are slow.
+        """Return the gain on each coefficient of a blur that is `width` pixels wide.
+
+        It is diffusion on the lattice. A Gaussian in the wavenumber would have negative weights.
+        """
+        return (-self.curvature * width**2 / 2).clamp_min(-30).exp()  # Denormals are slow.
 
 
 class FieldStatistics(nn.Module):

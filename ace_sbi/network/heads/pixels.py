@@ -32,6 +32,7 @@ class PixelHead(DataHead):
 
     neighbours: Tensor
     places: Tensor
+    ends: Tensor
 
     def __init__(
         self, schema: Schema, architecture: Architecture, periodic: Sequence[bool] | None = None
@@ -43,6 +44,8 @@ class PixelHead(DataHead):
         self.register_buffer("places", torch.cat([centers, angles.sin(), angles.cos()], 1), False)
         neighbours = _neighbours(grid.shape, periodic or [False] * axes) * grid.channels
         self.register_buffer("neighbours", neighbours, persistent=False)
+        knots = schema.scale.knots
+        self.register_buffer("ends", torch.stack([knots[:, 0] - 1, knots[:, -1] + 1]), False)
         self.ring = 3**axes - 1
         self.nearest = 2 * axes if grid.channels > 1 else 0  # These are read in every channel.
         count = neighbours.shape[1] + self.nearest * grid.channels
@@ -68,6 +71,7 @@ class PixelHead(DataHead):
             hidden = hidden + silu(layer(hidden) + shift)
 
         mean = filled[index] + 0.1 * (self.weights(hidden) * differences).sum(1)
+        mean = mean.clamp(*self.ends[:, index % self.ends.shape[1]])
         squash = (mean.detach() / 3).clamp(-3, 3).cosh().log()  # Steps in z shrink in its tails.
         log_scale = (self.log_scale(hidden)[:, 0] - 0.5 - squash).clamp(-9, 1)
         # Components stay close together, since one wild draw would spread to its neighbours.
