@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any, NamedTuple
 
 import torch
@@ -49,8 +50,8 @@ def run_simulations(
 
     Args:
         simulator: Takes a tensor (n, D) and returns n rows, which are padded with NaN if their
-            lengths differ. It gets `seed=` if it has such an argument. Otherwise the global
-            generators are seeded for each shard, as are any that the simulator itself holds.
+            lengths differ. It gets `seed=` if it has such an argument. The global generators
+            are seeded for each shard too, as are any that the simulator itself holds.
         theta: The parameters (N, D). Labelled columns are put in the order of the simulator's
             `parameter_names`, if it has any.
         folder: Where to keep each finished shard. The same call then runs only the missing ones.
@@ -133,11 +134,13 @@ def _run(
     generators, takes_seed = generators_of(simulator), False
     with suppress(ValueError):  # A compiled function has no signature.
         takes_seed = "seed" in inspect.signature(simulator).parameters
+    # Seeding makes threads take turns, so it is spared those whose simulator has its own seed.
+    spared = takes_seed and not generators and current_thread() is not main_thread()
 
     def attempt(rows: Tensor, *stream: int) -> Simulated:
         own = draw_seed(generator_for(seed, number, *stream)) % 2**32
         try:
-            with seeded(own, generators) if generators or not takes_seed else nullcontext():
+            with nullcontext() if spared else seeded(own, generators):
                 x = simulator(rows.clone(), **({"seed": own} if takes_seed else {}))
             values = _as_simulated(x)
             if values.shape[:1] != rows.shape[:1]:

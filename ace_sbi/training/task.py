@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_array
+from .._fingerprint import generators_of
 from .._random import draw_seed, generator_for, seeded
 from ..network import Architecture, Network, complete_architecture
 from ..priors import Prior, columns_of
@@ -25,8 +26,8 @@ class Task(NetworkSource):
         latents: Each latent's prior by name: a torch or SciPy distribution of one variable, of K
             independent ones, or a Dirichlet.
         generate: Takes a dict of float64 values, (B,) or (B, K), for each latent. Returns x, or x
-            and its locations, in the shapes that `Engine` takes. If it draws from torch's global
-            generator, a seed fixes the training.
+            and its locations, in the shapes that `Engine` takes. The seed of a training
+            also governs the global generators, and any that this function holds.
         data: The layout of x: `Points` or a `Grid`.
         kind: Which values x can take; by default any.
         masking: Splits examples into context and targets; by default `Masking()`.
@@ -68,6 +69,7 @@ class Task(NetworkSource):
             else prior.names.index(name)
             for name in map(str, latents)
         }
+        self._generators = generators_of(generate)
         self.generate, self.layout, self.masking = generate, data, masking or Masking()
         held_out = self._simulate(HELD_OUT, generator_for(0))
         scale = Scale.fit(held_out.x.reshape(-1, data.channels), [kind or Kind()] * data.channels)
@@ -88,7 +90,7 @@ class Task(NetworkSource):
     def _simulate(self, size: int, generator: torch.Generator) -> Data:
         latents = self.prior.draw(size, generator)
         values = {name: latents[:, columns].clone() for name, columns in self._columns.items()}
-        with seeded(draw_seed(generator)):
+        with seeded(draw_seed(generator), self._generators):
             result = self.generate(values)
         x, locations = result if isinstance(result, tuple) else (result, None)
         places = None if locations is None else as_array(locations, "locations")
