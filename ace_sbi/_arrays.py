@@ -252,7 +252,8 @@ class _Reader:
             ):
                 raise ValueError(
                     f"{what} has shape {tuple(part.shape)}, but {model} has shape {tuple(shape)}. "
-                    "Pad the shorter ones with NaN."
+                    "Pad the shorter ones with NaN. Sets of trials need no padding in "
+                    "`ACE(exchangeable=True)`."
                 )
         return pad_rows(list(parts.values()))
 

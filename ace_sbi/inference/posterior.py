@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from .. import _files
 from .._arrays import as_rows, as_shape, float_type
+from .._devices import Device, as_device
 from .._random import generator_for, seeded
 from .._tables import pair_rows
 from ..engine import Factor, NewPrior
@@ -486,6 +487,10 @@ class ACEPosterior(DirectPosterior):
         data, form = self._many(x, locations), self._format
         coords = coords or data_coordinates(x, form.shaped(data.x), data.locations, form)
         return export_draws(self._estimator, data, num_samples, simulator, coords, seed)
+
+    def to(self, device: Device) -> Self:
+        """Move the posterior to `device`, on which its results then come back, and return it."""
+        return super().to(as_device(device))
 
     def save(self, path: str | PathLike[str], *, observation: bool = True) -> None:
         """Write a file that `ace_sbi.load` opens.

@@ -62,6 +62,12 @@ def test_observations_in_any_order_container_and_units(train, seed):
     assert in_units == approx(expected, abs=0.02)
 
 
+def test_columns_that_pandas_numbered():
+    theta, x = (pd.DataFrame(table.to_numpy()) for table in tables(np.random.default_rng(0)))
+    inference = ACE(PRIOR).append_simulations(theta, x).append_simulations(theta, x[[2, 0, 1]])
+    assert torch.equal(*inference.get_simulations()[1].chunk(2))
+
+
 def test_trials_and_their_locations_are_matched_by_name(train, tmp_path):
     rng = np.random.default_rng(0)
     theta = tables(rng)[0]

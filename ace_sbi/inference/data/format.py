@@ -69,10 +69,10 @@ class DataFormat:
 
     def labels(self, x: Any) -> tuple[str, ...] | None:
         """Return the labels by which to order x: the simulations', or else pandas' own numbers."""
-        if self.columns or self.any_length or len(self.shape) > 1 or not hasattr(x, "axes"):
-            return self.columns or self.channel_names
-        numbers = range(self.shape[0])
-        return tuple(map(str, numbers)) if set(x.axes[-1]) == set(numbers) else None
+        if (names := self.columns or self.channel_names) or not hasattr(x, "axes"):
+            return names
+        numbers, trials = range(self._own_shape[-1]), self.any_length and len(self._own_shape) == 1
+        return tuple(map(str, numbers)) if set(x.axes[-1]) == set(numbers) and not trials else None
 
     def entry_name(self, index: Sequence[int]) -> str:
         """Name an entry of an observation for a message, given its place and then its channel."""

@@ -129,7 +129,7 @@ def read_simulations(
         The new simulations, and the format of all so far.
     """
     first, before = earlier or (None, 0)
-    names = (first.columns or first.channel_names) if first else column_names(x)
+    names = first.labels(x) if first else column_names(x)
     rows = (
         None
         if exchangeable or locations is not None
