@@ -51,7 +51,7 @@ class SplitBackward:
         losses, gradients = zip(*self.pool.map(backward, parts), strict=True)
         for gradient in gradients:
             for weight, share in zip(self.weights, gradient, strict=True):
-                weight.grad += share
+                weight.grad += share.detach()
         return torch.stack(losses).sum()
 
 
