@@ -72,6 +72,12 @@ class SimulationTask(NetworkSource):
         batch = self._masked(self.validation_rows, self.validation_masking, generator_for(0))
         return replace(batch, target=None, histograms=None)
 
+    def build(self) -> Network:
+        network = super().build()
+        if network.skip is not None:
+            network.skip.fit(self.examples[self.training_rows])
+        return network
+
     def resume(self, start: Network) -> Network:
         self.resumed = True
         return super().resume(start)

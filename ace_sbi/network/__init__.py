@@ -5,6 +5,7 @@ from .defaults import complete_architecture
 from .distributions import Classes, Mixture
 from .embeddings import Embedding, Tokens
 from .heads import Choose, DataHead
+from .linear import LinearPath
 from .network import Network, Output
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Classes",
     "DataHead",
     "Embedding",
+    "LinearPath",
     "Mixture",
     "Network",
     "Output",

@@ -10,7 +10,7 @@ from torch import nn
 from .._arrays import as_count
 from ..variables import Schema
 
-PARTS = "embedding", "data_head"
+PARTS = "embedding", "data_head", "skip"
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,12 @@ class Architecture:
         layers: The number of transformer blocks.
         heads: The number of attention heads.
         components: The number of normal distributions in the mixture of each latent.
-        data_components: The same for each value of the data.
+        data_components: The same for each value of the data. With 0 there is no data head.
         embedding: A subclass of `Embedding`, or a `functools.partial` of one with its options.
             By default it is chosen from the data.
         data_head: The same for `DataHead`. By default it is the embedding's own.
+        skip: A path from the data to the latent head, beside the transformer, such as
+            `LinearPath`. `ACE` adds that one where it suits the data.
 
     Example:
         >>> from ace_sbi.network.embeddings import SeriesEmbedding
@@ -40,10 +42,13 @@ class Architecture:
     data_components: int = 3
     embedding: Callable[..., Any] | None = None
     data_head: Callable[..., Any] | None = None
+    skip: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("width", "layers", "heads", "components", "data_components"):
+        for name in ("width", "layers", "heads", "components"):
             vars(self)[name] = as_count(getattr(self, name), name)
+        if self.data_components:
+            vars(self)["data_components"] = as_count(self.data_components, "data_components")
         if self.width % self.heads:
             raise ValueError(
                 f"width is {self.width}, but must be a multiple of {self.heads} heads."
@@ -63,7 +68,7 @@ class Architecture:
     @classmethod
     def from_json(cls, description: Mapping[str, Any]) -> "Architecture":
         """Undo `to_json`. The data only pick among the parts that have been imported."""
-        return cls(**{**description, **{name: _find(description[name]) for name in PARTS}})
+        return cls(**{**description, **{name: _find(description.get(name)) for name in PARTS}})
 
 
 class Part(nn.Module):

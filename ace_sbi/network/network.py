@@ -17,7 +17,7 @@ from .masks import any_true
 class Output(NamedTuple):
     """What one pass of the network gives."""
 
-    latents: Tensor  # (B, L, width): tokens for the latent head
+    latents: Tensor  # (B, L, width): tokens for the latent head, and any shift and log scale
     data: Mixture | None = None  # (R,): of the target values in order, and perhaps of others
     positions: Tensor | None = None  # (R,): where these lie in the flattened (B, N, P)
 
@@ -42,7 +42,10 @@ class Network(nn.Module):
         self.norm = nn.LayerNorm(self.width)
         self.latent_head = LatentHead(schema, self.width, architecture.components)
         head = architecture.data_head or self.embedding.data_head
-        self.data_head: DataHead | None = None if head is None else head(schema, architecture)
+        self.data_head: DataHead | None = None
+        if head is not None and architecture.data_components:
+            self.data_head = head(schema, architecture)
+        self.skip = architecture.skip and architecture.skip(schema, architecture)
         self.float()
 
     @property
@@ -59,6 +62,10 @@ class Network(nn.Module):
         """Return the latents' tokens, and the distributions of the batch's target values."""
         latents, data = self.latent_embedding(batch), self.embedding(batch)
         latents = latents if data.latents is None else latents + data.latents
+        affine = latents[..., :0]
+        if self.skip is not None:
+            affine, hint = self.skip(batch)
+            latents = latents + hint
         targets = data.context[:, :0] if data.targets is None else data.targets
         tokens, count = torch.cat([latents, data.context, targets], 1), latents.shape[1]
         head = self.data_head if batch.target is not None and any_true(batch.target) else None
@@ -67,7 +74,8 @@ class Network(nn.Module):
             keep = count if head is None and block is self.blocks[-1] else tokens.shape[1]
             tokens = block(tokens, count + data.context.shape[1], data.bias, keep)
         tokens = self.norm(tokens)
+        latents = torch.cat([tokens[:, :count], affine], -1)
         if head is None:
-            return Output(tokens)
+            return Output(latents)
         with torch.autocast(tokens.device.type, enabled=False):  # Sharp answers need all digits.
-            return Output(tokens[:, :count], *head(tokens, data, batch))
+            return Output(latents, *head(tokens, data, batch))

@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import silu, softshrink
 
 from ...variables import Schema
 from ..distributions import Classes, Mixture
 from .mixture import MixtureLayer
+
+FAMILIAR_SHIFT = 2.0
 
 Choose = Callable[[int, Mixture | Classes], Tensor]
 
@@ -18,10 +20,17 @@ class LatentHead(nn.Module):
 
     Each latent's token is added to the messages of the latents before it, so drawing many
     joint samples needs one pass of the transformer and only this light head for each draw.
+
+    A token may end in a shift and a log scale. Half of its latent's components are then in those
+    units, and the network learns which half to weight.
     """
+
+    shifted: Tensor
 
     def __init__(self, schema: Schema, width: int, components: int) -> None:
         super().__init__()
+        self.width = width
+        self.register_buffer("shifted", 1 - torch.arange(components)[:, None, None] % 2, False)
         self.classes = [latent.num_classes for latent in schema.latents]
         self.read = nn.Linear(width, 3 * width)
         self.pool = nn.Linear(width, width, bias=False)
@@ -41,6 +50,7 @@ class LatentHead(nn.Module):
         """
         start, slope, shift = (part[:, None] for part in self._read(tokens))
         present, z = ~z.isnan(), z.nan_to_num()
+        affine = self._affine(tokens)
         signals = torch.addcmul(shift, slope, z[..., None])
         for name in self.class_messages:
             i = int(name)
@@ -48,10 +58,14 @@ class LatentHead(nn.Module):
         messages = self._message(signals) * present[..., None]
         earlier = messages.new_ones(z.shape[-1], z.shape[-1]).tril(-1)
         hidden = self._hidden(start + earlier @ messages)
-        scores = Mixture(_components_first(self.mixture, hidden)).log_prob(z).clone()
+        scores = (
+            self._mixture(hidden, None if affine is None else affine[..., None, :])
+            .log_prob(z)
+            .clone()
+        )
         for name in self.logits:
             i = int(name)
-            scores[..., i] = self._conditional(i, hidden[:, :, i]).log_prob(z[..., i])
+            scores[..., i] = self._conditional(i, hidden[:, :, i], None).log_prob(z[..., i])
         return scores * present
 
     def ancestral(self, tokens: Tensor, choose: Choose, count: int | None = None) -> Tensor:
@@ -62,17 +76,30 @@ class LatentHead(nn.Module):
         """
         start, slope, shift = (part[:, :, None].unbind(1) for part in self._read(tokens))
         chosen: list[Tensor] = []
-        state = start[0]
+        state, affine = start[0], self._affine(tokens)
         for i in range(count or len(self.classes)):
             if i:
                 signal = self._signal(i - 1, slope[i - 1], shift[i - 1], chosen[-1])
                 state = self._message(signal).add_(state + (start[i] - start[i - 1]))
-            chosen.append(choose(i, self._conditional(i, self._hidden(state))).to(tokens))
+            own = None if affine is None else affine[..., i, None]
+            chosen.append(choose(i, self._conditional(i, self._hidden(state), own)).to(tokens))
         return torch.stack(chosen, -1)
 
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        tokens, affine = tokens[..., : self.width], tokens[..., self.width :]
         start, slope, shift = self.read(tokens).chunk(3, -1)
+        if affine.numel():  # In a tail, a message is that of the same residual at its edge.
+            shift = shift - slope * softshrink(affine[..., :1], FAMILIAR_SHIFT)
         return start + self.pool(tokens.mean(1, keepdim=True)), slope, shift
+
+    def _affine(self, tokens: Tensor) -> Tensor | None:
+        """Return the terms and the factors (2, 3 K, B, L) that shift and scale a mixture."""
+        if tokens.shape[-1] == self.width:
+            return None
+        shift, log_scale = tokens[..., -2] * self.shifted, tokens[..., -1] * self.shifted
+        zero = torch.zeros_like(shift)
+        parts = torch.cat([zero, shift, log_scale, zero + 1, log_scale.exp(), zero + 1])
+        return parts.unflatten(0, (2, -1))
 
     def _signal(self, i: int, slope: Tensor, shift: Tensor, z: Tensor) -> Tensor:
         if self.classes[i]:
@@ -88,10 +115,14 @@ class LatentHead(nn.Module):
             hidden = silu(layer(hidden)).add_(hidden)
         return hidden
 
-    def _conditional(self, i: int, hidden: Tensor) -> Mixture | Classes:
+    def _conditional(self, i: int, hidden: Tensor, affine: Tensor | None) -> Mixture | Classes:
         if self.classes[i]:
             return Classes(self.logits[str(i)](hidden).movedim(-1, 0))
-        return Mixture(_components_first(self.mixture, hidden))
+        return self._mixture(hidden, affine)
+
+    def _mixture(self, hidden: Tensor, affine: Tensor | None) -> Mixture:
+        parameters = _components_first(self.mixture, hidden)
+        return Mixture(parameters if affine is None else affine[0].addcmul(parameters, affine[1]))
 
 
 def _components_first(layer: nn.Linear, hidden: Tensor) -> Tensor:
