@@ -42,7 +42,7 @@ def migrate(
         network["architecture"] = _modules(network["architecture"], *network["layout"])
         tensors = {_moved(name): tensor for name, tensor in tensors.items()}
     if kind == "posterior":
-        description["weighted"] = description.pop("corrected")
+        description |= {"weighted": description["corrected"], "corrected": True}
         tensors["held_out.latents"] = tensors.pop("held_out.theta")
         for name in {"held_out.x", "default.x"} & tensors.keys():
             tensors[name] = tensors[name].reshape(*tensors[name].shape[:2], -1)

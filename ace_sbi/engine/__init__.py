@@ -2,7 +2,7 @@
 
 from .belief import Belief, Sample
 from .engine import Engine
-from .factors import Draws, Factor, FixedValues, NewPrior
+from .factors import Draws, Factor, FixedValues, LikelihoodFactor, NewPrior
 from .likelihood import DataHeadLikelihood, Likelihood
 from .storage import pack, unpack
 
@@ -14,6 +14,7 @@ __all__ = [
     "Factor",
     "FixedValues",
     "Likelihood",
+    "LikelihoodFactor",
     "NewPrior",
     "Sample",
     "pack",

@@ -214,6 +214,22 @@ class Belief:
         tokens = self._tokens[rows, 0].to(self.network.device)
         return self.network.latent_head.ancestral(tokens, unless_known, count).cpu()
 
+    def propose(self, count: int, generator: torch.Generator, shared: bool = False) -> Tensor:
+        """Return the network's own draws (B, count, L) in z, with no weights.
+
+        With `shared`, all data sets use the same random numbers, which `generator` then keeps.
+        """
+        blocks = (slice(i, min(i + 16, len(self))) for i in range(0, len(self), 16))
+        each = ((rows, generator.clone_state() if shared else generator) for rows in blocks)
+        return torch.cat([self._draw_plainly(rows, count, g, shared) for rows, g in each]).double()
+
+    def score(self, z: Tensor) -> Draws:
+        """Return latents (B, S, L) in z as a factor gets them, with the network's density."""
+        log_posterior = z.new_empty(z.shape[:2])
+        for rows, draws, _ in self._blocks(z.shape[1], weighted=False):
+            log_posterior[rows, draws] = self._log_posterior(rows, z[rows, draws])
+        return Draws(self.data, z, log_posterior, self.product)
+
     @cached_property
     def known_z(self) -> Tensor | None:
         """The latents (B, L) that come with the data, in z, if there are any."""
@@ -278,28 +294,34 @@ class Belief:
                 size = min(most, count - start)
                 yield slice(first, min(first + rows, len(self))), slice(start, start + size), size
 
-    def _draw_plainly(self, rows: slice, count: int, generator: torch.Generator) -> Tensor:
-        shape = torch.Size((rows.stop - rows.start, count))
+    def _draw_plainly(
+        self, rows: slice, count: int, generator: torch.Generator, shared: bool = False
+    ) -> Tensor:
+        shape = torch.Size((1 if shared else rows.stop - rows.start, count))
         generator = moved(generator, self.network.device)
         return self.ancestral(lambda _, conditional: conditional.draw(shape, generator), rows)
 
-    def _score(self, rows: slice, values: Tensor) -> Tensor:
-        """Score values (b, S, L) by the chain that draws them. With weights, up to a constant."""
-        latents, product = self.network.schema.latents, self.product
-        values, scores = product.fix(values.clone()), []
-        z = self.network.schema.encode_latents(values).nan_to_num(0.0, 0.0, 0.0)
+    def _log_posterior(self, rows: slice, z: Tensor) -> Tensor:
+        """Return the network's log density (b, S) of z (b, S, L), by the chain that draws them."""
+        scores = []
 
         def choose(i: int, conditional: Mixture | Classes) -> Tensor:
             chosen = z[..., i].to(self.network.device, torch.float32)
-            if self.weighted or i not in product.fixed:
+            if self.weighted or i not in self.product.fixed:
                 scores.append(conditional.log_prob(chosen).cpu())
             return chosen
 
         self.ancestral(choose, rows)
-        zero = values.new_zeros(values.shape[:2])
+        return sum(scores, z.new_zeros(z.shape[:2]))
+
+    def _score(self, rows: slice, values: Tensor) -> Tensor:
+        """Score values (b, S, L) in the user's units. With weights, up to a constant."""
+        latents, product = self.network.schema.latents, self.product
+        values, zero = product.fix(values.clone()), values.new_zeros(values.shape[:2])
+        z = self.network.schema.encode_latents(values).nan_to_num(0.0, 0.0, 0.0)
         free = ((i, latent) for i, latent in enumerate(latents) if i not in product.fixed)
         jacobian = sum((v.log_jacobian(values[..., i], z[..., i]) for i, v in free), zero)
-        total = sum(scores, zero)
+        total = self._log_posterior(rows, z)
         if self.weighted:
             draws = Draws(self._rows(rows), z, total, product)
             draws.theta = values

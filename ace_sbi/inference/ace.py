@@ -18,11 +18,13 @@ from .._random import seed_or_draw, seeded
 from .._tables import as_table
 from .._warnings import warn
 from ..engine.storage import with_prefix
+from ..likelihood import has_likelihood, learn_likelihood
 from ..network import Architecture, Network
 from ..network.embeddings import ModuleEmbedding
 from ..priors import Prior
 from ..training import fit
 from . import storage
+from .correction import Correction
 from .data import (
     MOST_HELD_OUT,
     DataFormat,
@@ -33,6 +35,7 @@ from .data import (
     read_simulations,
 )
 from .declaration import declare, still_fits
+from .diagnostics import nearest_parameters
 from .estimator import ACEEstimator
 from .fields import FieldTask
 from .options import TrainOptions, refuse
@@ -68,9 +71,10 @@ class ACE:
         seed: Fixes the training. Without it, `torch.manual_seed` governs.
 
     Attributes:
-        summary: For each call to `train`, its `epochs_trained`, `best_validation_loss` and whether
-            it `converged`. For each validation, the `steps` so far in that call, `training_loss`,
-            `validation_loss`, and the seconds since the one before, `epoch_durations_sec`.
+        summary: For each call to `train`, its `epochs_trained`, `best_validation_loss`, whether
+            it `converged`, and the `likelihood_strength` from 0 to 1. For each validation of the
+            transformer, the `steps` so far in that call, `training_loss`, `validation_loss`, and
+            the seconds since the one before, `epoch_durations_sec`.
 
     Example:
         >>> theta = prior.sample((10_000,))
@@ -251,11 +255,30 @@ class ACE:
                 progress=self._progress,
             )
 
-        had_rounds = bool(appended.proposed.any())
+        had_rounds, held_out = (
+            bool(appended.proposed.any()),
+            simulations[validation[:MOST_HELD_OUT]],
+        )
+        correction, schema, data = None, network.schema, simulations.data
+        if has_likelihood(data, len(training)):
+            capped = settings.max_steps if max_num_epochs else None
+            likelihood = learn_likelihood(
+                schema,
+                data,
+                training,
+                validation,
+                max_steps=capped,
+                seed=history.seed,
+                progress=self._progress,
+            )
+            assert likelihood is not None
+            correction = Correction.choose(network, self._prior, likelihood, held_out)
         record = Record(
             prior=self._prior,
             format=form,
-            held_out=simulations[validation[:MOST_HELD_OUT]].data,
+            held_out=held_out.data,
+            correction=correction,
+            neighbours=nearest_parameters(schema, held_out.data, data[training]),
             double=self._double,
             most_points=int(simulations.present.flatten(1).sum(1).max()),
             had_rounds=had_rounds,
@@ -266,20 +289,27 @@ class ACE:
         self._estimator, self._best_step = ACEEstimator(network, record), history.best_step
         self._trained_on = self._trained_on if start else len(simulations)
         epochs = done + -(-history.step // epoch)
-        extend_summary(self.summary, history, settings, epochs)
+        extend_summary(self.summary, history, settings, epochs, correction)
         if show_train_summary:
             best = min(history.validation_loss)
             print(f"Trained for {epochs} epochs. Best validation loss: {best:.4f}.")
         return self._estimator
 
     def build_posterior(
-        self, density_estimator: ACEEstimator | None = None, prior: Any = None, **others: Any
+        self,
+        density_estimator: ACEEstimator | None = None,
+        prior: Any = None,
+        *,
+        corrected: bool = True,
+        **others: Any,
     ) -> ACEPosterior:
         """Return the posterior of the last training.
 
         Args:
             density_estimator: What an earlier call to `train` returned, to use that instead.
             prior: Another prior, as in `ACEPosterior.with_prior`.
+            corrected: Whether the learned likelihood corrects the draws. False gives the
+                network's one-pass answer, which is faster and less accurate.
             others: sbi's `sample_with="direct"` and `posterior_parameters=` of a direct posterior
                 are accepted, and change nothing.
         """
@@ -292,7 +322,7 @@ class ACE:
             )
         if not isinstance(estimator, ACEEstimator):
             raise TypeError("density_estimator must be what `ACE.train` returned, or None.")
-        posterior = ACEPosterior(estimator)
+        posterior = ACEPosterior(estimator if corrected else estimator.under(corrected=False))
         return posterior if prior is None or prior is self._source else posterior.with_prior(prior)
 
     def plot_summary(

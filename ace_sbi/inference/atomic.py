@@ -64,7 +64,7 @@ class AtomPool(Rows):
         # rounds tell which round that was. Atoms from all rounds guard more widely.
         pool = simulations.offset * (not simulations.have_one_design)
         first, past = (torch.searchsorted(pool, pool, right=side) for side in (False, True))
-        log_prior = schema.log_prior(prior, z, theta).nan_to_num(0.0, 0.0, 0.0).float()
+        log_prior = schema.log_prior(prior, z, lambda: theta).nan_to_num(0.0, 0.0, 0.0).float()
         return cls(z.float(), log_prior, simulations.proposed, first, past - first)
 
     def attach(self, batch: Batch, rows: Tensor, generator: torch.Generator) -> AtomicBatch:

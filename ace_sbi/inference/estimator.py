@@ -41,6 +41,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         fixed: The values of fixed parameters, by column.
         factors: A user's own factors.
         weighted: If false, a new prior and fixed values act only through the network's tokens.
+        corrected: Whether the learned likelihood is one of the factors.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         fixed: Mapping[int, float] | None = None,
         factors: Sequence[Factor] = (),
         weighted: bool = True,
+        corrected: bool = True,
     ) -> None:
         shapes = torch.Size([record.prior.dimension]), torch.Size(record.format.shape)
         super().__init__(network, *shapes)
@@ -58,9 +60,12 @@ class ACEEstimator(ConditionalDensityEstimator):
         self.prior_ratio = NewPrior(schema, record.prior) if prior_ratio is None else prior_ratio
         given = FixedValues(schema, fixed or {})
         self.prior, self.fixed = self.prior_ratio.prior, given.fixed
-        self.factors, self.weighted = tuple(factors), weighted
+        self.factors, self.weighted, self.corrected = tuple(factors), weighted, corrected
+        self.correction = (
+            record.correction if corrected and weighted and record.correction else None
+        )
         own = [given] * bool(self.fixed) + [self.prior_ratio] * bool(self.prior_ratio)
-        self.product = Product(schema, [*own, *factors])
+        self.product = Product(schema, [*own, *filter(None, [self.correction]), *factors])
         self.dtype = torch.float64 if record.double else torch.float32
         self._last: Belief | None = None
 
@@ -72,17 +77,19 @@ class ACEEstimator(ConditionalDensityEstimator):
     @property
     def likelihood(self) -> Likelihood:
         """The model of the data."""
-        return DataHeadLikelihood(self.net)
+        correction = self.record.correction
+        return DataHeadLikelihood(self.net) if correction is None else correction.likelihood
 
     @property
     def predicts_data(self) -> bool:
         """Whether there is a model of the data."""
-        return self.net.data_head is not None
+        return self.net.data_head is not None or self.record.correction is not None
 
     def under(self, **changes: Any) -> "ACEEstimator":
         """Return an estimator with the same network, and other arguments of the constructor."""
         kept = {
-            name: getattr(self, name) for name in ("prior_ratio", "fixed", "factors", "weighted")
+            name: getattr(self, name)
+            for name in ("prior_ratio", "fixed", "factors", "weighted", "corrected")
         }
         return ACEEstimator(self.net, self.record, **kept | changes)
 
@@ -104,7 +111,8 @@ class ACEEstimator(ConditionalDensityEstimator):
         context, factors = data, self.product.factors
         if record.format.exchangeable and data.present.sum(1).max() > record.most_points:
             context, others = pool_trials(self.net, data, record.prior, record.most_points)
-            factors = (*factors, others)
+            power = 1 - self.correction.strengths[0] if self.correction else 1.0
+            factors = (*factors, replace(others, power=power)) if power else factors
         belief = Belief(
             self.net,
             data,
@@ -175,6 +183,9 @@ class ACEEstimator(ConditionalDensityEstimator):
     def loss(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:  # noqa: A002
         """Return the negative log-probability (B,) of parameters (B, D), given `condition`."""
         return -self.log_prob(input, condition, **kwargs)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_last": None}
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """Beside the weights, keep the scales and all else that they mean nothing without."""

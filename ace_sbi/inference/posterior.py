@@ -353,7 +353,7 @@ class ACEPosterior(DirectPosterior):
 
         Args:
             x: One observation, or one for each row of theta. Values that are NaN are left out.
-            theta: Parameters (N, D) or (D,).
+            theta: Parameters (N, D) or (D,). Gradients flow back to a tensor.
             locations: Those of x.
 
         Returns:
@@ -579,4 +579,6 @@ class ACEPosterior(DirectPosterior):
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(self._estimator.net, self._format, self._estimator.record.held_out)
+        record = self._estimator.record
+        likelihood = None if record.correction is None else record.correction.likelihood
+        return Checker(self._estimator.net, likelihood, self._format, record.held_out)

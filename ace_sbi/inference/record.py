@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from ..priors import Prior
 from ..variables import Data
+from .correction import Correction
 from .data import DataFormat
 from .unfamiliar import Familiar
 
@@ -22,6 +25,8 @@ class Record:
         count: The number of usable simulations.
         narrowed: Whether some came from a proposal that the loss did not correct for.
         familiar: What the simulations were like, unless they were too few or the file is older.
+        correction: The learned likelihood and its strength, unless the data have none.
+        neighbours: For each held-out simulation, the parameters of the nearest one in training.
     """
 
     prior: Prior
@@ -33,3 +38,5 @@ class Record:
     count: int
     narrowed: bool
     familiar: Familiar | None = None
+    correction: Correction | None = None
+    neighbours: Tensor | None = None

@@ -13,6 +13,7 @@ from ..engine import NewPrior
 from ..engine.storage import with_prefix
 from ..priors import Prior
 from ..variables import Data
+from .correction import Correction
 from .data import DataFormat
 from .estimator import ACEEstimator
 from .record import Record
@@ -43,9 +44,14 @@ def pack(estimator: ACEEstimator) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "new_prior_is_custom": changed and not estimator.prior.storable,
         "given": list(estimator.fixed.items()),
         "weighted": estimator.weighted,
+        "corrected": estimator.corrected,
         "format": asdict(record.format),
         "training": {name: getattr(record, name) for name in FACTS},
     }
+    if record.correction is not None:
+        description["likelihood"], weights = record.correction.pack()
+        tensors |= weights
+    tensors |= {} if record.neighbours is None else {"neighbours": record.neighbours}
     tensors |= record.familiar.pack() if record.familiar else {}
     return description, tensors | pack_data("held_out", record.held_out)
 
@@ -58,17 +64,29 @@ def unpack(
 ) -> ACEEstimator:
     """Undo `pack`. `prior` and `embedding_net` are what the file could not hold, if anything."""
     for_training, for_new = (None, prior) if description["new_prior_is_custom"] else (prior, None)
+    trained = Prior.from_json(description["training_prior"], for_training)
+    network, learned = (
+        engine.unpack(description, tensors, embedding_net),
+        description.get("likelihood"),
+    )
     record = Record(
-        prior=Prior.from_json(description["training_prior"], for_training),
+        prior=trained,
+        correction=learned and Correction.unpack(network.schema, trained, learned, tensors),
+        neighbours=tensors.get("neighbours"),
         format=DataFormat.from_json(description["format"]),
         held_out=Data(**with_prefix(tensors, "held_out.")),
         familiar=Familiar.unpack(tensors),
         **description["training"],
     )
-    network = engine.unpack(description, tensors, embedding_net)
     new = description["new_prior"] and Prior.from_json(description["new_prior"], for_new)
     ratio, fixed = NewPrior(network.schema, record.prior, new), dict(description["given"])
-    return ACEEstimator(network, record, ratio, fixed, weighted=description["weighted"])
+    return ACEEstimator(
+        network,
+        record,
+        ratio,
+        fixed,
+        **{key: description[key] for key in ("weighted", "corrected")},
+    )
 
 
 def pack_state(estimator: ACEEstimator) -> Tensor:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from .._random import generator_for, integers
-from ..network import Architecture, Network, complete_architecture
+from ..likelihood import has_likelihood
+from ..network import Architecture, LinearPath, Network, complete_architecture
+from ..network.linear import MOST_ROWS
 from ..priors import Prior
 from ..training import History, Masking, NetworkSource, Settings
 from ..training.schedule import COOL_SHARE
@@ -54,9 +56,17 @@ class SimulationTask(NetworkSource):
         embedding = partial(self.architecture.embedding)
         self.settings = _settings(self.examples, embedding.keywords.get("summaries"))
         self.masking, self.atoms, self.resumed = Masking(), None, False
+        ours = architecture is None or architecture.embedding is None
+        if ours and LinearPath.suits(schema, self.examples[training_rows[:MOST_ROWS]]):
+            self.architecture = replace(self.architecture, skip=LinearPath)
+        if has_likelihood(simulations, len(training_rows)):  # It takes the data head's place.
+            self.architecture = replace(self.architecture, data_components=0)
+            self.masking = Masking(whole=0.25, all_known=0)
         if simulations.proposed.any():
             self.atoms, self.criterion = AtomPool.of(schema, prior, simulations), AtomicLoss()
-            self.masking = Masking(whole=0.7)  # Rounds are about one whole observation.
+            self.masking = replace(
+                self.masking, whole=0.7
+            )  # Rounds are about one whole observation.
             self.settings = _for_rounds(self.settings, earlier_steps)
         self.validation_masking = Masking(whole=0.7, all_known=0, some_known=0, histograms=0)
         if not getattr(embedding.func, "reads_gaps", True):
@@ -75,7 +85,7 @@ class SimulationTask(NetworkSource):
     def build(self) -> Network:
         network = super().build()
         if network.skip is not None:
-            network.skip.fit(self.examples[self.training_rows])
+            network.skip.fit(self.examples[self.training_rows[:MOST_ROWS]])
         return network
 
     def resume(self, start: Network) -> Network:

@@ -23,14 +23,19 @@ SAFE_GROUPS, MOST_GROUPS = 10, 100
 
 @dataclass(frozen=True)
 class OtherTrials(Factor):
-    """The likelihood of further groups of trials: each one's posterior over the training prior."""
+    """The likelihood of further groups of trials: each one's posterior over the training prior.
+
+    Where a learned likelihood of all the trials counts in part, this one has the rest, `power`.
+    """
 
     groups: Belief
     prior: Prior
+    power: float = 1.0
 
     def log_weight(self, draws: Draws) -> Tensor:
         theta = draws.theta.transpose(0, 1)
-        return (self.groups.log_prob(theta) - self.prior.log_prob(theta)).sum(1)[None]
+        ratios = self.groups.log_prob(theta) - self.prior.log_prob(theta)
+        return self.power * ratios.sum(1)[None]
 
 
 def pool_trials(network: Network, data: Data, prior: Prior, most: int) -> tuple[Data, OtherTrials]:

@@ -1,6 +1,6 @@
 """A small learned likelihood p(x | theta), which is cheap for each theta."""
 
-from .model import LearnedLikelihood, learn_likelihood
+from .model import LearnedLikelihood, has_likelihood, learn_likelihood
 from .task import LikelihoodTask
 
-__all__ = ["LearnedLikelihood", "LikelihoodTask", "learn_likelihood"]
+__all__ = ["LearnedLikelihood", "LikelihoodTask", "has_likelihood", "learn_likelihood"]

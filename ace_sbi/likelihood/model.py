@@ -157,8 +157,7 @@ def learn_likelihood(
     """
     lost, size = failed(data.x), data.x[0].numel()
     training, held_out = (rows[~lost[rows]] for rows in (training_rows, validation_rows))
-    too_large = data.x.ndim > 3 or size > MOST_VALUES or data.x.shape[-1] > MOST_CHANNELS
-    if too_large or len(training) < FEWEST_ROWS or not len(held_out):
+    if not has_likelihood(data, len(training)) or not len(held_out):
         return None
     learn = partial(select, seed=seed_or_draw(seed), progress=progress)
     event_steps = min(max_steps or EVENT_STEPS, EVENT_STEPS)
@@ -177,6 +176,13 @@ def learn_likelihood(
         rows = torch.cat([training, extra[~aside]]), torch.cat([held_out, extra[aside]])
         parts["success"] = learn(_schema("success", schema, columns), outcomes, *rows, event_steps)
     return LearnedLikelihood(**parts, gap_columns=columns)
+
+
+def has_likelihood(data: Data, training_rows: int) -> bool:
+    """Tell whether `learn_likelihood` takes data of this shape, with so many rows to train on."""
+    x = data.x
+    small = x.ndim == 3 and x[0].numel() <= MOST_VALUES and x.shape[-1] <= MOST_CHANNELS
+    return small and training_rows >= FEWEST_ROWS
 
 
 def _schema(part: str, schema: Schema, gap_columns: list[int]) -> Schema:

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..variables import Batch, Grid, Schema
+from .._random import generator_for, seeded
+from ..variables import Batch, Schema
 from .architecture import Architecture, Part
 from .masks import any_true
 
@@ -13,6 +14,8 @@ MOST_COLUMNS = 64  # Each data set with gaps costs a Cholesky factor of this siz
 MOST_ROWS = 20_000
 NORMAL = 0.995  # A column whose z-scores and normal scores correlate this well counts as normal.
 LEAST_VARIANCE = 1e-4
+CURVED = 0.15  # The share of a line's residual variance that a curve must explain to count.
+RANDOM_FEATURES = 48
 
 
 class LinearPath(Part):
@@ -20,7 +23,7 @@ class LinearPath(Part):
 
     The latent head describes what this leaves over, in units of its deviation. Unlike a
     transformer, a line goes on beyond the simulations, and places a narrow peak precisely. Each
-    latent learns how much of it to use.
+    latent learns how much of it to use, starting from none if its regression is plainly curved.
 
     The columns are the entries of x on a grid, and the channels' means over independent trials.
     """
@@ -43,18 +46,22 @@ class LinearPath(Part):
         self.gates = nn.Parameter(torch.ones(count, 2))
         self.to_token = nn.Parameter(0.3 * torch.randn(count, 2, self.width))
 
-    @staticmethod
-    def suits(schema: Schema) -> bool:
-        """Tell whether the data have few enough columns, whose meaning is fixed."""
+    @classmethod
+    def suits(cls, schema: Schema, examples: Batch) -> bool:
+        """Tell whether the data have few columns of fixed meaning, in which a latent is linear."""
         layout, size = schema.layout, len(schema.scale.center)
-        if isinstance(layout, Grid):
-            return size == math.prod(layout.shape) * layout.channels <= MOST_COLUMNS
-        return layout.independent and not layout.bounds and size <= MOST_COLUMNS
+        by_entry = size == math.prod(layout.join(examples.context[:1, ..., None]).shape)
+        trials = layout.independent and not layout.location_size
+        if size > MOST_COLUMNS or not (trials or (layout.ordered and by_entry)):
+            return False
+        with seeded(0):
+            path = cls(schema, Architecture())
+        path.fit(examples)
+        return bool(path.gates.any())
 
     @torch.no_grad()
     def fit(self, examples: Batch) -> None:
         """Estimate the moments from examples with their latents, by ridge regression."""
-        examples = examples[:MOST_ROWS]
         features, context = self._by_column(examples)
         z, scores = (
             _centered(part, context) for part in (_untamed(features[..., 0]), features[..., 1])
@@ -81,6 +88,7 @@ class LinearPath(Part):
         self.cross.copy_(cross)
         self.slopes.copy_(slopes)
         self.variance.copy_(y.square().mean(0).where(continuous, 1.0))
+        self.gates.copy_((continuous & (_curvature(x, y, slopes) < CURVED))[:, None])
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each latent's shift and log scale (B, L, 2), and their part of its token."""
@@ -126,6 +134,17 @@ def _untamed(z: Tensor) -> Tensor:
 
 def _centered(values: Tensor, context: Tensor) -> Tensor:
     return (values - (values * context).sum((0, 1)) / context.sum((0, 1)).clamp_min(1)) * context
+
+
+def _curvature(x: Tensor, y: Tensor, slopes: Tensor) -> Tensor:
+    """Return the adjusted share (L,) of the residual variance that random features explain."""
+    residuals, inputs = y - x @ slopes, torch.cat([x, x @ slopes], 1)
+    size = min(RANDOM_FEATURES, len(x) // 4)
+    noise = torch.randn(inputs.shape[1] + 1, size, generator=generator_for(0), dtype=x.dtype)
+    features = (inputs @ noise[1:] / inputs.shape[1] ** 0.5 + noise[0]).tanh()
+    basis = torch.linalg.qr(torch.cat([x, features], 1)).Q
+    share = (basis.T @ residuals).square().sum(0) / residuals.square().sum(0).clamp_min(1e-30)
+    return 1 - (1 - share) * len(x) / max(1, len(x) - size)
 
 
 def _ridge(covariance: Tensor, cross: Tensor, variance: Tensor, count: int) -> Tensor:

@@ -44,7 +44,7 @@ class Checkpoint:
                     f"{path} is not a checkpoint of this training: the data, the settings, "
                     "the seed or the first weights differ. Pass another path, or delete the file."
                 )
-            self.seed = self.description["seed"]
+            self.seed = self.description["history"]["seed"]
 
     def restore(self, learner: Learner) -> History | None:
         """Put the learner where the run stopped, and return its history, if it had begun."""
@@ -53,8 +53,8 @@ class Checkpoint:
         learner.restore(self.tensors)
         return History(**self.description["history"])
 
-    def write(self, learner: Learner, history: History, seed: int) -> None:
+    def write(self, learner: Learner, history: History) -> None:
         """Replace the file."""
         if self.path is not None:
-            description = {"run": self.run, "seed": seed, "history": asdict(history)}
+            description = {"run": self.run, "history": asdict(history)}
             _files.write(self.path, KIND, description, learner.state())

@@ -84,7 +84,7 @@ def fit(
     )
     task, validation = task if home.type == "cpu" else task.to(home), validation.to(group.device)
     learner = Learner(task, network, settings, group)
-    history = saved.restore(learner) or History(end=settings.steps or settings.max_steps)
+    history = saved.restore(learner) or History(settings.steps or settings.max_steps, seed)
     size, quiet = -(-settings.batch_size // group.size), group.rank > 0 or not progress
     label = progress if isinstance(progress, str) else "Training"
 
@@ -105,7 +105,7 @@ def fit(
             if history.best_step == history.step:
                 learner.keep_as_best()
             if group.rank == 0:
-                saved.write(learner, history, seed)
+                saved.write(learner, history)
             # The length is unknown until the gains run out.
             bar.total = history.end if history.end != settings.max_steps else None
             bar.set_postfix_str(f"validation loss {score:.3f}")

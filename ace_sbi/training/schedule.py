@@ -6,6 +6,7 @@ from .._arrays import as_count
 
 WARM_UP = 50
 COOL_SHARE = 0.75  # A posterior sharpens only as the rate falls, so most steps are spent on that.
+STALE = 1.5  # The best validation lies far back once the steps are this many times as many.
 AMPLE_STEPS, MOST_DECAY = 5000, 0.3
 
 
@@ -57,6 +58,7 @@ class History:
 
     Attributes:
         end: The step at which training ends.
+        seed: The seed of the run.
         steps: The number of steps taken.
         training_loss: The mean loss of the steps since the validation before.
         validation_loss: The loss of the averaged weights on held-out examples.
@@ -64,6 +66,7 @@ class History:
     """
 
     end: int
+    seed: int = 0
     steps: list[int] = field(default_factory=list)
     training_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
@@ -105,8 +108,16 @@ class History:
         if settings.patience is not None:
             if step - self.best_step >= settings.patience:
                 self.end = step
+        elif self._overfits(settings):
+            self.end = step
         elif step >= settings.min_steps and self.settled(settings):
             self.end = min(self.end, round(step / (1 - COOL_SHARE)))
+
+    def _overfits(self, settings: Settings) -> bool:
+        """Tell whether the best lies far back, and all later validations are plainly worse."""
+        if self.step < max(settings.min_steps, STALE * self.best_step) or len(self.steps) < 4:
+            return False
+        return min(self.validation_loss[-3:]) > min(self.validation_loss) + settings.tolerance / 2
 
     def settled(self, settings: Settings) -> bool:
         """Tell whether the last third of the steps gained less than the tolerance."""

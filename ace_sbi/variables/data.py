@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from .._arrays import MASKED
 from .batch import Batch
 from .rows import Rows
 from .schema import Schema
@@ -32,7 +33,7 @@ class Data(Rows):
 
     def hide(self, mask: Tensor | bool = True) -> Self:
         """Return the data with NaN where a mask that broadcasts to x is true; by default all."""
-        return replace(self, x=self.x.masked_fill(torch.as_tensor(mask), torch.nan))
+        return replace(self, x=self.x.masked_fill(torch.as_tensor(mask), MASKED))
 
     def encode(self, schema: Schema) -> Batch:
         """Return the batch whose context is everything that is not NaN."""

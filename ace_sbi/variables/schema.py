@@ -89,14 +89,15 @@ class Schema:
         values = torch.stack(columns, -1) if columns else z.double()
         return fill_remainders([v.prior for v in self.latents], values)
 
-    def log_prior(self, prior: Prior, z: Tensor, values: Tensor) -> Tensor:
+    def log_prior(self, prior: Prior, z: Tensor, decoded: Callable[[], Tensor]) -> Tensor:
         """Return the log density (...) of z (..., L) under the joint training prior.
 
-        `values` are the same latents in the user's units.
+        `decoded` gives the same latents in the user's units, which only a dependent prior needs.
         """
         total = torch.stack([v.log_prior(z[..., i]) for i, v in enumerate(self.latents)]).sum(0)
         if prior.independent:
             return total
+        values = decoded()
         columns = zip(prior.marginals, values.unbind(-1), strict=True)
         copula = prior.log_prob(values) - sum(m.log_prob(column) for m, column in columns)
         return total + copula.nan_to_num(-torch.inf, 0.0, -torch.inf)

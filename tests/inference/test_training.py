@@ -6,6 +6,7 @@ from sbi.utils import BoxUniform, RestrictedPrior, get_density_thresholder
 from torch.distributions import Independent, Normal
 
 from ace_sbi import ACE, load
+from ace_sbi.network import Network
 from ace_sbi.training.learner import Learner
 from tests.tolerance import approx
 
@@ -70,7 +71,7 @@ def test_interrupted_training_goes_on_to_the_same_result(shift, tmp_path, monkey
     descend, steps = Learner.descend, []
 
     def interrupt_once(self, loss, rate, decay, step):
-        steps.append(step)
+        steps.extend([step] * isinstance(self.network, Network))
         if len(steps) == 8:
             raise KeyboardInterrupt
         descend(self, loss, rate, decay, step)

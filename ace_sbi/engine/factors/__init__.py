@@ -2,6 +2,7 @@
 
 from .base import Draws, Factor, Product
 from .fixed import FixedValues
+from .likelihood import LikelihoodFactor
 from .prior import NewPrior
 
-__all__ = ["Draws", "Factor", "FixedValues", "NewPrior", "Product"]
+__all__ = ["Draws", "Factor", "FixedValues", "LikelihoodFactor", "NewPrior", "Product"]

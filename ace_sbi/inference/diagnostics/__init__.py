@@ -2,5 +2,6 @@
 
 from .check import Check, Checker
 from .diagnosis import Diagnosis, diagnose
+from .neighbours import nearest_parameters
 
-__all__ = ["Check", "Checker", "Diagnosis", "diagnose"]
+__all__ = ["Check", "Checker", "Diagnosis", "diagnose", "nearest_parameters"]

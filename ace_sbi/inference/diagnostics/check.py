@@ -5,7 +5,7 @@ score and the scores' departure from normality are ranked among those of held-ou
 the p-value is exact however good the network is.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..._random import generator_for, uniform
 from ...engine import Belief
+from ...likelihood import LearnedLikelihood
 from ...network import Network
 from ...variables import Data
 from ..data import DataFormat
@@ -22,6 +23,7 @@ FOLDS = 7
 LEVEL = 0.05
 WORST = 100.0
 FEWEST_ALIKE = 100
+DRAWS, VALUES_DRAWN = 16, 400  # Of the parameters: fewer for long data, which pin them down.
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,8 +64,14 @@ class Check:
 class Checker:
     """Compares observations with held-out simulations that have the same gaps."""
 
-    def __init__(self, network: Network, form: DataFormat, held_out: Data) -> None:
-        self.network, self.format = network, form
+    def __init__(
+        self,
+        network: Network,
+        likelihood: LearnedLikelihood | None,
+        form: DataFormat,
+        held_out: Data,
+    ) -> None:
+        self.network, self.likelihood, self.format = network, likelihood, form
         self.held_out = Data(held_out.x, held_out.locations)
         self._last: tuple[int, Tensor, Tensor] | None = None
 
@@ -74,8 +82,9 @@ class Checker:
         statistics = torch.cat([_statistics(residuals), reference]).T.contiguous()
         at_least = statistics.shape[1] - torch.searchsorted(statistics.sort().values, statistics)
         usualness = at_least.prod(0)  # Fisher's way to join p-values.
-        residuals = self.format.shaped(residuals[0])
-        unusual = residuals.abs() > reference[:, 0].quantile(1 - LEVEL, interpolation="higher")
+        limit = reference[:, 0].quantile(1 - LEVEL, interpolation="higher")
+        residuals = self.format.shaped(self._without_echoes(observation, residuals, limit)[0])
+        unusual = residuals.abs() > limit
         worst_first = residuals[unusual].abs().argsort(descending=True, stable=True)
         labels = tuple(map(self.format.entry_name, unusual.nonzero()[worst_first].tolist()))
         p_value = float((usualness <= usualness[0]).double().mean())
@@ -109,18 +118,48 @@ class Checker:
     def _residuals(self, observations: Data) -> Tensor:
         x = observations.x
         folds, residuals = self._folds(observations), torch.full_like(x, torch.nan)
+        if not self.network.embedding.reads_gaps and self.likelihood is not None:
+            return self._given_draws(observations, observations)
         count = min(FOLDS, x[0].numel())
         # A single observation has all its folds in one pass.
         for group in torch.arange(count).split(count if len(x) == 1 else 1):
             truth = observations.repeated(len(group))
             hidden = (folds == group.view(-1, *[1] * x.ndim)).flatten(0, 1)
-            scores = (
-                Belief(self.network, truth.hide(hidden))
-                .residuals(truth.x)
-                .view(len(group), *x.shape)
-            )
+            scores = self._predicted(truth, hidden).view(len(group), *x.shape)
             residuals = scores.nansum(0).where(~scores.isnan().all(0), residuals)
         return residuals
+
+    def _predicted(self, data: Data, hidden: Tensor) -> Tensor:
+        """Return the normal scores of the hidden entries given the others, and NaN elsewhere."""
+        if self.likelihood is None:
+            return Belief(self.network, data.hide(hidden)).residuals(data.x)
+        return self._given_draws(data, data.hide(hidden)).where(hidden, torch.nan)
+
+    @torch.no_grad()
+    def _given_draws(self, data: Data, context: Data) -> Tensor:
+        """Return the likelihood's residuals, widened by their spread over q(theta | context)."""
+        assert self.likelihood is not None
+        schema = self.network.schema
+        count = max(2, min(DRAWS, VALUES_DRAWN // self.held_out.x[0].numel()))
+        z = Belief(self.network, context).propose(count, generator_for(0), shared=True)
+        theta = schema.decode_latents(z.transpose(0, 1).flatten(0, 1))
+        scores = self.likelihood.residuals(replace(data.repeated(count), latents=theta))
+        scores = scores.view(count, *data.x.shape).double().clamp(-1e4, 1e4)
+        scores = (scores.mean(0) / (1 + scores.var(0)).sqrt()).where(~data.x.isnan(), torch.nan)
+        return scores.masked_fill(schema.is_impossible(data.x), torch.inf)
+
+    def _without_echoes(self, observation: Data, residuals: Tensor, limit: Tensor) -> Tensor:
+        """Score again without the first of each run of odd entries, which upsets the next ones."""
+        odd = residuals.abs() > limit
+        if self.likelihood is None or not self.network.embedding.reads_gaps or odd.sum() < 2:
+            return residuals
+        if self.format.any_length:
+            first = residuals.abs() == residuals.abs().nan_to_num(0.0, torch.inf).max()
+        else:
+            first = odd & (odd.flatten(1).byte().diff(prepend=odd.new_zeros(1, 1)) == 1).view_as(
+                odd
+            )
+        return residuals.where(first, self._residuals(observation.hide(first)))
 
     def _folds(self, observations: Data) -> Tensor:
         """Deal the entries into folds, so that neighbours part, whatever order points came in."""

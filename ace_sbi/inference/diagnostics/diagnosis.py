@@ -11,6 +11,7 @@ from ..._arrays import as_array
 from ..._random import uniform
 from ...variables import Data
 from ..estimator import ACEEstimator
+from .neighbours import nearest_parameters
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 FEWEST_CASES = 20
 SIGNIFICANCE = 0.01
 LEVELS = 0.5, 0.9
+TOO_WIDE = 2.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +30,8 @@ class Diagnosis:
         names: The parameters that are not fixed.
         ranks: The share of draws below the truth, which is uniform if the posterior is calibrated.
         truth, estimate, spread: The true values, and the posterior means and standard deviations.
+        excess_width: (D,), how many times nearer than the draws the truth lies to the parameters of
+            the most similar simulation. It is 1 for an exact posterior, and where nothing shows.
     """
 
     names: tuple[str, ...]
@@ -35,6 +39,7 @@ class Diagnosis:
     truth: Tensor
     estimate: Tensor
     spread: Tensor
+    excess_width: Tensor | None = None
 
     def coverage(self, level: float) -> Tensor:
         """Return how often (D,) each central interval of mass `level` holds the truth."""
@@ -48,7 +53,15 @@ class Diagnosis:
     @property
     def findings(self) -> tuple[str, ...]:
         """For each parameter: "calibrated", or what is wrong with it."""
-        return tuple(_finding(ranks, SIGNIFICANCE / len(self.names)) for ranks in self.ranks.T)
+        findings = [_finding(ranks, SIGNIFICANCE / len(self.names)) for ranks in self.ranks.T]
+        for i in self._too_wide:
+            findings[i] += ", but much wider than the data allow"
+        return tuple(findings)
+
+    @property
+    def _too_wide(self) -> list[int]:
+        excess = [] if self.excess_width is None else self.excess_width.tolist()
+        return [i for i, factor in enumerate(excess) if factor > TOO_WIDE]
 
     def plot(self) -> "Figure":
         """Draw ranks, coverage and recovery, with a row for each parameter."""
@@ -65,8 +78,15 @@ class Diagnosis:
                 f"and {most[i]:.0%} of cases, and the data explain "
                 f"{max(0, self.explained[i]):.0%} of its variance."
             )
-        if set(self.findings) != {"calibrated"}:
-            lines.append("Train on more simulations, or for longer.")
+        if self._too_wide and self.excess_width is not None:
+            lines.append(
+                "The most similar simulation alone is up to "
+                f"{self.excess_width.max():.1f} times more precise, so the network misses a part "
+                "of the data. Give it summaries that show the effect (such as a spectrum, for a "
+                "frequency) or an `embedding_net`, or narrow the prior and simulate again."
+            )
+        elif set(self.findings) != {"calibrated"}:
+            lines.append("Train on more simulations.")
         return "\n".join(lines)
 
 
@@ -81,7 +101,13 @@ def diagnose(
 
     Without `cases`, the simulations that training held out serve.
     """
-    data = _held_out_cases(estimator, generator) if cases is None else cases
+    record, schema = estimator.record, estimator.net.schema
+    if cases is None:
+        kept = _held_out_rows(estimator, generator)
+        data, neighbours = record.held_out[kept], record.neighbours
+        neighbours = None if neighbours is None else neighbours[kept]
+    else:
+        data, neighbours = cases, nearest_parameters(schema, cases, record.held_out)
     theta, hidden = data.latents, as_array(missing, "missing")
     assert theta is not None
     shape = estimator.record.format.shaped(data.x[0]).shape
@@ -99,11 +125,27 @@ def diagnose(
     ranks = (below + uniform(generator, *theta.shape) * (tied + 1)) / (num_samples + 1)
     free = [i for i in range(theta.shape[1]) if i not in belief.product.fixed]
     columns = (part[:, free].double() for part in (ranks, theta, draws.mean(0), draws.std(0)))
-    return Diagnosis(tuple(estimator.prior.names[i] for i in free), *columns)
+    # Neighbours were found by all the entries, so with some hidden they would know more.
+    excess = None if neighbours is None or hidden.any() else _excess_width(draws, theta, neighbours)
+    names = tuple(estimator.prior.names[i] for i in free)
+    return Diagnosis(names, *columns, excess_width=None if excess is None else excess[free])  # type: ignore[misc]
 
 
-def _held_out_cases(estimator: ACEEstimator, generator: torch.Generator) -> Data:
-    """Return the held-out simulations, thinned so that they follow the prior in force."""
+def _excess_width(draws: Tensor, truth: Tensor, reference: Tensor) -> Tensor:
+    """Compare the distances of draws (S, N, D) and of the truth (N, D) from a reference (N, D).
+
+    Under an exact posterior they follow one law, whatever function of the data the reference is
+    (Lemos et al., 2023). The result is the geometric mean of their ratio, if it is beyond chance.
+    """
+    far, near = ((values.double() - reference).abs() for values in (draws, truth))
+    floor = 1e-3 * far.mean(0) + 1e-300
+    gains = ((far + floor).log().mean(0) - (near + floor).log()).nan_to_num()
+    sure = gains.mean(0) > stats.norm.isf(SIGNIFICANCE / 100) * gains.std(0) / len(gains) ** 0.5
+    return gains.mean(0).exp().where(sure, 1.0)
+
+
+def _held_out_rows(estimator: ACEEstimator, generator: torch.Generator) -> Tensor:
+    """Return a mask that thins the held-out simulations, so that they follow the prior in force."""
     record = estimator.record
     assert record.held_out.latents is not None
     ratio = estimator.prior_ratio.log_ratio(record.held_out.latents)
@@ -114,7 +156,7 @@ def _held_out_cases(estimator: ACEEstimator, generator: torch.Generator) -> Data
             "fixed parameters or other factors, or was trained in rounds or on few simulations. "
             "Simulate a few hundred from it, and call `diagnose(theta, x)`."
         )
-    return record.held_out[kept]
+    return kept
 
 
 def _finding(ranks: Tensor, significance: float) -> str:

@@ -4,13 +4,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu, softshrink
+from torch.nn.functional import silu
 
 from ...variables import Schema
 from ..distributions import Classes, Mixture
 from .mixture import MixtureLayer
-
-FAMILIAR_SHIFT = 2.0
 
 Choose = Callable[[int, Mixture | Classes], Tensor]
 
@@ -21,16 +19,12 @@ class LatentHead(nn.Module):
     Each latent's token is added to the messages of the latents before it, so drawing many
     joint samples needs one pass of the transformer and only this light head for each draw.
 
-    A token may end in a shift and a log scale. Half of its latent's components are then in those
-    units, and the network learns which half to weight.
+    A token may end in a shift and a log scale. Its latent is then modelled in those units.
     """
-
-    shifted: Tensor
 
     def __init__(self, schema: Schema, width: int, components: int) -> None:
         super().__init__()
-        self.width = width
-        self.register_buffer("shifted", 1 - torch.arange(components)[:, None, None] % 2, False)
+        self.width, self.components = width, components
         self.classes = [latent.num_classes for latent in schema.latents]
         self.read = nn.Linear(width, 3 * width)
         self.pool = nn.Linear(width, width, bias=False)
@@ -88,18 +82,19 @@ class LatentHead(nn.Module):
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tokens, affine = tokens[..., : self.width], tokens[..., self.width :]
         start, slope, shift = self.read(tokens).chunk(3, -1)
-        if affine.numel():  # In a tail, a message is that of the same residual at its edge.
-            shift = shift - slope * softshrink(affine[..., :1], FAMILIAR_SHIFT)
+        if affine.numel():  # A message then carries the latent's residual.
+            slope = slope * (-affine[..., 1:]).exp()
+            shift = shift - slope * affine[..., :1]
         return start + self.pool(tokens.mean(1, keepdim=True)), slope, shift
 
     def _affine(self, tokens: Tensor) -> Tensor | None:
         """Return the terms and the factors (2, 3 K, B, L) that shift and scale a mixture."""
         if tokens.shape[-1] == self.width:
             return None
-        shift, log_scale = tokens[..., -2] * self.shifted, tokens[..., -1] * self.shifted
+        shift, log_scale = tokens[..., -2], tokens[..., -1]
         zero = torch.zeros_like(shift)
-        parts = torch.cat([zero, shift, log_scale, zero + 1, log_scale.exp(), zero + 1])
-        return parts.unflatten(0, (2, -1))
+        parts = torch.stack([zero, shift, log_scale, zero + 1, log_scale.exp(), zero + 1])
+        return parts.repeat_interleave(self.components, 0).unflatten(0, (2, -1))
 
     def _signal(self, i: int, slope: Tensor, shift: Tensor, z: Tensor) -> Tensor:
         if self.classes[i]:

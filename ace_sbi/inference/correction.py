@@ -1,0 +1,120 @@
+"""`Correction`: the learned likelihood as a factor, with a strength chosen on held-out data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .._random import generator_for, integers, uniform
+from .._threads import one_thread
+from ..engine import Belief, Draws, LikelihoodFactor
+from ..engine.storage import with_prefix
+from ..likelihood import LearnedLikelihood
+from ..network import Network
+from ..priors import Prior
+from ..variables import Data, Schema
+from .data import Simulations
+
+STRENGTHS = torch.linspace(0, 1, 21, dtype=torch.float64)
+CONTRASTS = 127  # The draws among which each true parameter is to be picked out.
+VALUES_TO_CHOOSE, FEWEST_TO_CHOOSE = 25_000, 200
+
+
+class Correction(LikelihoodFactor):
+    """The learned likelihood, at the power that suits how much of an observation is missing.
+
+    Args:
+        prior: The training prior.
+        likelihood: The learned likelihood.
+        strengths: The power for a whole observation, and for one with half of its values or fewer.
+        values: The number of values in a whole observation.
+    """
+
+    def __init__(
+        self, prior: Prior, likelihood: LearnedLikelihood, strengths: list[float], values: float
+    ) -> None:
+        super().__init__(prior)
+        self.likelihood, self.strengths, self.values = likelihood, strengths, values
+        self._last: tuple[Data, bool, Callable[[Tensor], Tensor]] | None = None
+
+    def __bool__(self) -> bool:
+        return any(self.strengths)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+    def log_likelihood(self, draws: Draws) -> Tensor:
+        # Tensors that were made in inference mode cannot serve for gradients.
+        last, mode = self._last, torch.is_inference_mode_enabled()
+        if last is None or last[0] is not draws.data or last[1] != mode:
+            last = self._last = draws.data, mode, self.likelihood.evaluator(draws.data)
+        return last[2](draws.z)
+
+    def strength(self, data: Data) -> Tensor:
+        missing = 1 - data.x.isfinite().flatten(1).sum(1).double() / self.values
+        whole, half = self.strengths
+        return whole + (half - whole) * (2 * missing).clamp(0, 1)
+
+    @classmethod
+    @one_thread()
+    def choose(
+        cls, network: Network, prior: Prior, likelihood: LearnedLikelihood, held_out: Simulations
+    ) -> Self:
+        """Choose the strengths under which the held-out parameters are most probable."""
+        values = float(held_out.x.isfinite().flatten(1).sum(1).double().mean())
+        self, generator = cls(prior, likelihood, [0.0, 0.0], values), generator_for(0)
+        held_out = held_out[: max(FEWEST_TO_CHOOSE, int(VALUES_TO_CHOOSE / values))]
+        hidden = uniform(generator, *held_out.x.shape) < 0.5
+        whole = self._best_strength(network, held_out, generator)
+        gapped = network.embedding.reads_gaps and values > 1
+        half = self._best_strength(network, held_out.hide(hidden), generator) if gapped else whole
+        self.strengths = [whole, half]
+        return self
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Return the description and the tensors for `unpack`."""
+        model, tensors = self.likelihood.pack()
+        description = {"model": model, "strengths": self.strengths, "values": self.values}
+        return description, {f"likelihood.{name}": tensor for name, tensor in tensors.items()}
+
+    @classmethod
+    def unpack(
+        cls,
+        schema: Schema,
+        prior: Prior,
+        description: Mapping[str, Any],
+        tensors: Mapping[str, Tensor],
+    ) -> Self:
+        """Undo `pack`."""
+        weights = with_prefix(tensors, "likelihood.")
+        likelihood = LearnedLikelihood.unpack(schema, description["model"], weights)
+        return cls(prior, likelihood, description["strengths"], description["values"])
+
+    @torch.inference_mode()
+    def _best_strength(
+        self, network: Network, held_out: Simulations, generator: torch.Generator
+    ) -> float:
+        """Return the power that best picks out the true parameters from among contrasts.
+
+        The contrasts are the network's own draws, so the score is the log-probability with a
+        sampled normaliser. After rounds they are other simulations' parameters from the same
+        proposal, as in the atomic loss.
+        """
+        schema, belief = network.schema, Belief(network, replace(held_out.data, latents=None))
+        truth, atomic = schema.encode_latents(held_out.theta), bool(held_out.proposed.any())
+        if atomic:
+            offsets, order = held_out.offset.sort()
+            first, past = (
+                torch.searchsorted(offsets, held_out.offset, right=r) for r in (False, True)
+            )
+            lots = integers(generator, 2**40, len(truth), CONTRASTS)
+            contrasts = truth[order[first[:, None] + lots % (past - first)[:, None]]]
+        else:
+            contrasts = belief.propose(CONTRASTS, generator)
+        draws = belief.score(torch.cat([truth[:, None], contrasts], 1))
+        ratios = self.log_ratio(draws).clamp_min(-1e6)
+        base = draws.log_posterior - schema.log_prior(self.prior, draws.z, lambda: draws.theta)
+        logits = STRENGTHS[:, None, None] * ratios + (base.nan_to_num(0, 0, 0) if atomic else 0)
+        return float(STRENGTHS[logits.log_softmax(-1)[..., 0].mean(1).argmax()])
