@@ -237,13 +237,9 @@ class Belief:
         return None if latents is None else self.network.schema.encode_latents(latents)
 
     @cached_property
-    @torch.no_grad()
     def log_normalizer(self) -> Tensor:
         """The log mass (B,) of the proposal times the factors. It repeats exactly."""
-        log_normalizers = torch.zeros(len(self), dtype=torch.float64)
-        for rows, _, size in self._blocks(FOR_NORMALIZER, weighted=True) if self.weighted else ():
-            run = correct(self._target(rows), size, generator_for(0), shared=True)
-            log_normalizers[rows] = run.log_normalizer
+        log_normalizers = self._log_normalizers(FOR_NORMALIZER)
         self._report_conflict(log_normalizers)
         return log_normalizers
 
@@ -261,11 +257,22 @@ class Belief:
         return torch.cat(tokens)
 
     @cached_property
-    def _without_priors(self) -> "Belief":
+    def _log_normalizer_without_priors(self) -> Tensor:
         others = (factor for factor in self.product.factors if not factor.is_prior)
         other = Belief(self.network, self.data, others, context=self._context)
         other._tokens = self._tokens[:, :1]
-        return other
+        return other._log_normalizers(1)
+
+    @torch.inference_mode()
+    def _log_normalizers(self, count: int) -> Tensor:
+        """Estimate each normaliser from a fixed seed, and alike in whatever batch it comes."""
+        log_normalizers = torch.zeros(len(self), dtype=torch.float64)
+        for rows, _, size in (
+            self._blocks(count, True, self.product.guides) if self.weighted else ()
+        ):
+            run = correct(self._target(rows), size, generator_for(0), shared=True)
+            log_normalizers[rows] = run.log_normalizer
+        return log_normalizers
 
     def _target(self, rows: slice) -> PosteriorTarget:
         tokens = self._tokens[rows].to(self.network.device)
@@ -283,12 +290,13 @@ class Belief:
             )
         return truth.reshape(self.data.x.shape)
 
-    def _blocks(self, count: int, weighted: bool) -> Iterator[tuple[slice, slice, int]]:
+    def _blocks(
+        self, count: int, weighted: bool, singly: bool = False
+    ) -> Iterator[tuple[slice, slice, int]]:
         """Cut data sets x draws into blocks. Yield the data sets, the draws and their number."""
         most = DRAWS_AT_ONCE if self.network.device.type == "cpu" else DRAWS_ON_A_GPU
         rows = max(1, 2 * most // pool_size(count) if weighted else most // max(1, count))
-        if weighted:  # A guided proposal is chosen for each data set.
-            most, rows = WEIGHTED_AT_ONCE, 1 if self.product.guides else rows
+        most, rows = WEIGHTED_AT_ONCE if weighted else most, 1 if singly else rows
         for first in range(0, len(self), rows):
             for start in range(0, count, most):
                 size = min(most, count - start)
@@ -332,7 +340,7 @@ class Belief:
         """Speak up when the answer rests on the far tail of what the network learnt."""
         if not any(factor.is_prior for factor in self.product.factors) or not self.weighted:
             return
-        log_normalizers = log_normalizers - self._without_priors.log_normalizer
+        log_normalizers = log_normalizers - self._log_normalizer_without_priors
         row, least = int(log_normalizers.argmin()), self._least_bayes_factor
         worst, fixed = float(log_normalizers[row]), self.product.fixed
         if worst > math.log(DOUBTFUL * least):

@@ -47,7 +47,7 @@ class PosteriorTarget:
         if len(rows) == len(self):
             return self
         other = PosteriorTarget(self.network, self.tokens[rows], self.data[rows], self.product)
-        other.from_prior = self.from_prior
+        other.from_prior = dict(self.from_prior)
         return other
 
     def alternative(self) -> "PosteriorTarget | None":
@@ -76,7 +76,7 @@ class PosteriorTarget:
             if generator is not None and fixed is not None:
                 z[..., i] = fixed
             elif generator is not None and prior is not None:
-                z[..., i] = latent.encode(prior.draw(count, generator))
+                z[..., i] = latent.encode(prior.draw(count * size, generator)).view(size, count)
             elif generator is not None:
                 shape = torch.Size((1 if shared else size * readings, count))
                 drawn = conditional.draw(shape, generator).view(size, readings, count)
@@ -111,6 +111,6 @@ class PosteriorTarget:
         if i not in self.from_prior:
             self.from_prior[i] = isinstance(conditional, Mixture) and (
                 self.latents[i].spread(self.product.priors[i])
-                < NARROW * float(conditional.stddev[0].median())
+                < NARROW * float(conditional.stddev[::2].median())
             )
         return self.from_prior[i]
