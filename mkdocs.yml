@@ -14,6 +14,7 @@ nav:
       - inference.md
       - conditioning.md
       - diagnosis.md
+      - fields.md
       - optimization.md
       - images.md
       - engine.md

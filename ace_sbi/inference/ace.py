@@ -254,6 +254,7 @@ class ACE:
                 seed=self._seed,
                 progress=self._progress,
             )
+        task.finish(network)
 
         had_rounds, held_out = (
             bool(appended.proposed.any()),

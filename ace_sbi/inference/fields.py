@@ -12,7 +12,7 @@ from ..network import Architecture, Network, complete_architecture
 from ..network.embeddings import FieldEmbedding
 from ..network.heads import PixelHead
 from ..priors import Prior
-from ..training import FieldMasking
+from ..training import FieldMasking, History
 from ..variables import Batch, Schema
 from .data import Simulations
 from .task import SimulationTask
@@ -21,6 +21,9 @@ MOST_REGRESSED = 5000  # Simulations. More would barely improve the embedding's 
 VALUES_AT_ONCE = 2**18
 FEWEST_STEPS = 550  # Before the rate starts to fall. The pixels' head needs them.
 STEP_SHARE = 0.6  # Of the usual limit, since the regressions give training a head start.
+WEIGHT_DECAY = 0.3
+OVERFIT_CHECKS, OVERFIT_LOSS = 5, 0.15  # So many validations in a row, so far above the best.
+WIDENING, MOST_WIDENINGS = 0.04, 15  # In the log of a deviation.
 DATA_WEIGHT = 0.1  # The pixels' head shares no weights with the posterior, only the clipped norm.
 
 
@@ -50,6 +53,7 @@ class FieldTask(SimulationTask):
             self.settings,
             batch_size=min(64, max(8, round(2048 / values**0.5))),
             min_steps=max(FEWEST_STEPS, self.settings.min_steps),
+            weight_decay=WEIGHT_DECAY,
             max_steps=round(STEP_SHARE * self.settings.max_steps),
         )
 
@@ -68,9 +72,41 @@ class FieldTask(SimulationTask):
         network.embedding.initialize(self._in_parts(), masked)
         return network
 
+    def after_step(self, module: Network, step: int, history: History) -> None:
+        """Also end a training whose validation loss has risen for good."""
+        super().after_step(module, step, history)
+        losses = history.validation_loss
+        if losses and min(losses[-OVERFIT_CHECKS:]) > min(losses) + OVERFIT_LOSS:
+            # The end must not fall among the steps before the next validation.
+            history.end = min(history.end, history.step + history.steps[0])
+
+    @torch.no_grad()
+    def finish(self, network: Network) -> None:
+        """Widen the posterior for as long as that lowers the validation loss.
+
+        A network can recognise a field by its many statistics, so even its best weights tend to
+        be overconfident.
+        """
+        held_out, size = self.validation().to(network.device), self._part_size
+
+        def loss() -> float:
+            starts = range(0, len(held_out), size)
+            return sum(float(self.loss(network, held_out[i : i + size]).sum()) for i in starts)
+
+        best, mixture = loss(), network.latent_head.mixture
+        for _ in range(MOST_WIDENINGS):
+            mixture.widen(WIDENING)
+            if (wider := loss()) >= best:
+                return mixture.widen(-WIDENING)
+            best = wider
+        return None
+
+    @property
+    def _part_size(self) -> int:
+        return max(1, VALUES_AT_ONCE // self.examples.context[0].numel())
+
     def _in_parts(self) -> Iterator[Batch]:
-        rows = self.training_rows
-        size = max(1, VALUES_AT_ONCE // self.examples.context[0].numel())
+        rows, size = self.training_rows, self._part_size
         return (
             self.examples[part] for part in rows[:: -(-len(rows) // MOST_REGRESSED)].split(size)
         )

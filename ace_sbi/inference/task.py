@@ -100,6 +100,9 @@ class SimulationTask(NetworkSource):
         if not self.resumed and step < min(EVEN_STEPS, (1 - COOL_SHARE) * history.end):
             module.latent_head.mixture.even_out()
 
+    def finish(self, network: Network) -> None:
+        """Adjust the trained network, if the task has any last step."""
+
     def _masked(self, rows: Tensor, masking: Masking, generator: torch.Generator) -> Batch:
         batch = masking(self.schema, self.examples[rows], generator)
         return batch if self.atoms is None else self.atoms.attach(batch, rows, generator)

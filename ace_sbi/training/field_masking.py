@@ -13,7 +13,8 @@ from ..variables.ordering import field_links
 from .masking import MOST_TARGETS, Masking
 
 LIKELIHOOD_TARGETS = 64  # Where all latents are known, and the pixels are all there is to learn.
-IN_CHAIN = 0.8  # The share of those examples that pose one link of the chain that draws a field.
+IN_CHAIN = 0.7  # The share of those examples that pose one link of the chain that draws a field.
+BLANK = 0.15  # The share that see no pixel, and so teach where the latents put things.
 SAMPLE = 64  # The pixels from which a region's threshold is estimated.
 
 
@@ -24,7 +25,7 @@ class FieldMasking(Masking):
     The arguments are those of `Masking`. `stretch` is the share of gaps that are regions.
     """
 
-    whole: float = 0.5
+    whole: float = 0.35
     stretch: float = 0.55
     all_known: float = 0.2
 
@@ -44,7 +45,7 @@ class FieldMasking(Masking):
         links = field_links(blank).view(1, -1, grid.channels).to(level.device)
         link = links.flatten().sort().values[(level**1.5 * (links.numel() - 1)).long()]
         chain = all_known & (plain < IN_CHAIN)
-        hidden = hidden.where(~chain, links >= link)
+        hidden = hidden.where(~chain, links >= link) | all_known & (plain > 1 - BLANK)
 
         target = examples.context & hidden & (~chain | (links == link))
         priority = (uniform(generator, *target.shape) * target).flatten(1)

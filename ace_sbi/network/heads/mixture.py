@@ -17,6 +17,11 @@ class MixtureLayer(nn.Linear):
         self.count = count
 
     @torch.no_grad()
+    def widen(self, log_factor: float) -> None:
+        """Add to the log deviation of every component."""
+        self.bias.view(self.count, 3, -1)[:, 2] += log_factor
+
+    @torch.no_grad()
     def even_out(self) -> None:
         """Give all components the same weight."""
         self.weight.view(self.count, 3, -1)[:, 0] = 0

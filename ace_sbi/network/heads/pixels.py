@@ -51,8 +51,9 @@ class PixelHead(DataHead):
         count = neighbours.shape[1] + self.nearest * grid.channels
 
         self.read_latents = nn.Linear(latents * (3 + self.width), WIDTH)
-        self.modulate = nn.Linear(WIDTH, 3 * WIDTH)
-        self.read = nn.Linear(2 * count + 1 + 3 * grid.channels + self.places.shape[1], WIDTH)
+        self.modulate = nn.Linear(WIDTH, 4 * WIDTH)
+        self.read_place = nn.Linear(self.places.shape[1], WIDTH, bias=False)
+        self.read = nn.Linear(2 * count + 1 + 3 * grid.channels, WIDTH)
         self.hidden = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(2))
         self.mixture = MixtureLayer(WIDTH, architecture.data_components)
         self.log_scale = nn.Linear(WIDTH, 1)
@@ -65,8 +66,9 @@ class PixelHead(DataHead):
         index, filled = true_rows(batch.target), tokens.skip.flatten()
         differences, inputs = self._surroundings(filled, batch.context, index)
         field = index // batch.context[0].numel()
-        first, *shifts = self._conditioning(outputs, batch).index_select(0, field).chunk(3, 1)
-        hidden = silu(self.read(inputs) + first)
+        gain, first, *shifts = self._conditioning(outputs, batch).index_select(0, field).chunk(4, 1)
+        place = self.read_place(self.places[index // self.ends.shape[1] % len(self.places)])
+        hidden = silu(self.read(inputs) + first + (1 + gain) * place)
         for layer, shift in zip(self.hidden, shifts, strict=True):
             hidden = hidden + silu(layer(hidden) + shift)
 
@@ -80,12 +82,12 @@ class PixelHead(DataHead):
         return Mixture(torch.cat([logits, means, log_scale + 0.7 * (ratios + 0.7).tanh()])), index
 
     def _conditioning(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return a shift for each layer, from the known latents and the tokens of the others."""
+        """Return a gain on the place and each layer's shift, from the latents or their tokens."""
         known = batch.latent_context
         z = batch.latents.where(known, 0.0)
         inferred = outputs[:, : known.shape[1]].detach().flatten(1) * ~known.all(1, keepdim=True)
         state = self.read_latents(torch.cat([z, 2 * (z / 2**0.5).erf(), known, 0.3 * inferred], 1))
-        return self.modulate(silu(state)) + state.repeat(1, 3)
+        return self.modulate(silu(state)) + state.repeat(1, 4)
 
     def _surroundings(
         self, filled: Tensor, context: Tensor, index: Tensor
@@ -105,7 +107,7 @@ class PixelHead(DataHead):
         squares = differences.square()
         size = (squares[:, : self.ring].mean(1) + squares.mean(1) / 20 + 1e-8).sqrt()[:, None]
         local = differences / (size + differences.abs()), marks, size.log() / 3
-        own = filled[here], seen[here], one_hot(channel, channels), self.places[pixel]
+        own = filled[here], seen[here], one_hot(channel, channels)
         return differences, torch.cat([*local, *own], 1)
 
 
