@@ -1,6 +1,7 @@
 """Which outside names a function reads and writes, read off its bytecode."""
 
 import dis
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import dropwhile
@@ -43,9 +44,12 @@ def accesses(code: CodeType) -> list[Access]:
         for i, step in enumerate(steps):
             verb, _, kind = step.opname.partition("_")
             if verb in ("LOAD", "STORE") and kind.startswith(("GLOBAL", "DEREF", "FAST")):
-                for name in step.argval if isinstance(step.argval, tuple) else [step.argval]:
+                # Python 3.13 fuses two of these into one, which has the place of the first.
+                names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+                verbs = re.findall("LOAD|STORE", step.opname)
+                for name, verb, place in zip(names, verbs, steps[i : i + 2], strict=False):
                     found.append(Access(name, kind == "GLOBAL", assigns=verb == "STORE"))
-                    by_start[_start(step)] = found[-1]
+                    by_start[_start(place)] = found[-1]
             elif (access := by_start.get(_start(step))) is None:
                 continue
             elif kind in ("ATTR", "METHOD", "SUBSCR") or step.opname == "STORE_SLICE":

@@ -36,7 +36,9 @@ def run(*command: str | Path, folder: Path) -> None:
 
 
 def readme_example() -> str:
-    block = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    block = re.search(
+        r"^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.S | re.M
+    )
     if block is None:
         sys.exit("README.md has no Python example.")
     return block[1]

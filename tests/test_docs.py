@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     path
     for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-    if "```python" in path.read_text()
+    if "```python" in path.read_text("utf-8")
 ]
 
 
@@ -20,7 +20,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ace_sbi.inference.task.MOST_STEPS", 100)
     monkeypatch.setattr("ace_sbi.images.task.default_steps", lambda count: 10)
-    blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), {}
+    blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), {}
     torch.manual_seed(0)
     exec("\n".join(blocks), names)
     plt.close("all")

@@ -52,7 +52,7 @@ def test_signs_and_fractions_of_counts(train):
     posterior = train(Uniform(0.0, 1.0), theta, theta + torch.rand(1000, 3) ** 2, epochs=1)
     with pytest.warns(UserWarning, match=r"x\[0\] = -0.02 has a sign"):
         posterior.sample(1, [-0.02, -0.01, NAN])
-    posterior = train(Uniform(0.0, 1.0), theta, Poisson(theta.expand(-1, 3)).sample(), epochs=1)
+    posterior = train(Uniform(0.0, 1.0), theta, Poisson(5 * theta.expand(-1, 3)).sample(), epochs=1)
     assert alarms(posterior, [[0, 0, 0], [1, 4, 2]]) == 0
     with pytest.warns(UserWarning, match="0.4 lies between"):
         posterior.sample(1, [0.4, 0.2, 1])
