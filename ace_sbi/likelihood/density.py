@@ -31,6 +31,7 @@ class Examples(Rows):
         log_jacobian: What turns a cell's log mass into a value's, in the user's units.
         places: The points' locations (B, N, K), if they differ among data sets.
         regressors: (B, F), if the parameters are known.
+        jitter: The noise of dropout, in training.
     """
 
     low: Tensor
@@ -41,6 +42,7 @@ class Examples(Rows):
     log_jacobian: Tensor
     places: Tensor | None = None
     regressors: Tensor | None = None
+    jitter: Tensor | None = None
 
 
 class Density(nn.Module):
@@ -61,7 +63,7 @@ class Density(nn.Module):
         super().__init__()
         self.schema, self.regressors, self.warp, self.law = schema, regressors, warp, Law(structure)
         self.register_buffer("positive", torch.zeros(structure.columns, dtype=torch.bool))
-        self.width = self.law.width
+        self.width = structure.width
 
     @property
     def structure(self) -> Structure:
@@ -131,7 +133,7 @@ class Density(nn.Module):
         def block(z: Tensor, rows: slice) -> Tensor:
             regressors = self.regressors(z.flatten(0, 1)).view(-1, *z.shape[:2])
             own = gates if gates is None or len(gates) == 1 else gates[rows]
-            some = cells._make(part if part is None else part[:, :, rows] for part in cells)
+            some = cells.rows(rows)
             scores = self.law(self.law.terms(regressors, own, points), some) - widths[:, :, rows]
             scores = scores if whole else scores * counted[:, :, rows]
             if not pointwise:
@@ -235,7 +237,9 @@ class Density(nn.Module):
         if examples.regressors is None:
             raise ValueError("The likelihood needs the parameters of each data set.")
         regressors = examples.regressors.T[..., None]
-        return self.law.terms(regressors, self._gates(examples), examples.low.shape[1])
+        return self.law.terms(
+            regressors, self._gates(examples), examples.low.shape[1], examples.jitter
+        )
 
     def _cost(self, examples: Examples) -> int:
         """Return roughly how many numbers one data set keeps in use at a time."""

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import glu, pad, silu
+from torch.nn.functional import glu, pad, silu, softplus
 
 from .noise import Noise
 
-WIDTH, DEPTH = 48, 5  # Of the network on the parameters.
+DEPTH = 5  # Of the network on the parameters.
 HIDDEN, COMPONENTS = 32, 6  # Of the network that gives mixtures.
 NARROWEST = 0.01  # In deviations. A narrower cell is widened to this, and its mass scaled down.
-PEN, GROUP = 1.0, 4.0
+# The nats that a weight, a group of weights and a hidden unit cost for each e-fold of significance.
+WEIGHT_COST, GROUP_COST, UNIT_COST, MIXER_COST = 1.0, 4.0, 3.0, 4.0
+FEW_EXAMPLES = 1000  # With more, dropout would blur what the data can pin down, so it fades.
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Structure:
             point. All points share one law.
         covariates: The number of features of a point's place.
         chained: Whether values depend on earlier points, and not only on their own.
-        deep: Whether a network adds to the regressors.
+        width: That of the network whose outputs join the regressors, or 0 for none.
         lags: How many earlier residuals enter the mean, with coefficients that vary with theta.
         band: How many enter it with fixed coefficients.
         memory: How many the mixture reads, or None for no mixture.
@@ -36,7 +38,7 @@ class Structure:
     columns: int
     covariates: int = 0
     chained: bool = False
-    deep: bool = False
+    width: int = 0
     lags: int = 0
     band: int = 0
     memory: int | None = None
@@ -61,6 +63,11 @@ class Cells(NamedTuple):
     high: Tensor | None
     log_width: Tensor
     seen: Tensor
+
+    def rows(self, rows: slice) -> "Cells":
+        """Return the cells of some data sets."""
+        parts: list[Any] = [part if part is None else part[:, :, rows] for part in self]
+        return Cells(*parts)
 
 
 class Terms(NamedTuple):
@@ -88,14 +95,13 @@ class Law(nn.Module):
     def __init__(self, structure: Structure) -> None:
         super().__init__()
         self.structure = s = structure
-        self.width = WIDTH
-        size = 1 + s.regressors + WIDTH * s.deep
+        size = 1 + s.regressors + s.width
         self.register_buffer("unit", torch.ones(s.columns))
         self.register_buffer("whitening", torch.eye(s.regressors))
         self.linear = nn.Parameter(torch.zeros(4, s.columns, 1 + s.regressors))
-        if s.deep:
-            self.trunk = Trunk(s.regressors)
-            self.deep = nn.Parameter(torch.zeros(4, s.columns, WIDTH))
+        if s.width:
+            self.trunk = Trunk(s.regressors, s.width)
+            self.deep = nn.Parameter(torch.zeros(4, s.columns, s.width))
         if s.covariates:
             self.gate = Gate(s.covariates, size)
         if s.lags:
@@ -109,19 +115,21 @@ class Law(nn.Module):
 
     def hidden_layers(self) -> list[nn.Module]:
         """Return the layers that Muon trains."""
-        return [self.trunk.up, self.trunk.down] if self.structure.deep else []
+        return [self.trunk.up, self.trunk.down] if self.structure.width else []
 
     def gates(self, covariates: Tensor) -> Tensor | None:
         """Map covariates (B or 1, N, Q) to the factors on the features of theta, if any."""
         return self.gate(covariates) if self.structure.covariates else None
 
-    def terms(self, regressors: Tensor, gates: Tensor | None, points: int) -> Terms:
+    def terms(
+        self, regressors: Tensor, gates: Tensor | None, points: int, jitter: Tensor | None = None
+    ) -> Terms:
         """Map regressors (F, B, S) to the terms of data sets with a number of points."""
         s, flat = self.structure, regressors.flatten(1).T
         features = [torch.ones_like(flat[:, :1]), flat]
-        if s.deep:
-            features.append(self.trunk(flat.clamp(-6, 6) @ self.whitening))
-        basic = torch.cat([self.linear, self.deep], 2) if s.deep else self.linear
+        if s.width:
+            features.append(self.trunk(flat.clamp(-6, 6) @ self.whitening, jitter))
+        basic = torch.cat([self.linear, self.deep], 2) if s.width else self.linear
         joined = torch.cat(features, 1).view(*regressors.shape[1:], -1)
         basic = torch.cat([basic[:1] * self.unit[:, None], basic[1:]])
 
@@ -187,7 +195,7 @@ class Law(nn.Module):
         """
         s, plain = self.structure, 1 + self.structure.regressors
         single = [self.linear[:2, :, 1:], self.linear[2:]]
-        groups: list[Tensor] = [self.deep] if s.deep else []
+        groups: list[Tensor] = [self.deep] if s.width else []
         if s.lags:
             single.append(self.lags[..., :plain])
             groups.append(self.lags[..., plain:])
@@ -196,9 +204,16 @@ class Law(nn.Module):
         if s.memory is not None:
             groups.append(self.context.flatten()[None])
         squares = torch.cat([weights.flatten() for weights in single]).square()
-        cost = PEN * (4 * count * squares).log1p().sum()
+        cost = WEIGHT_COST * (4 * count * squares).log1p().sum()
         for weights in groups:
-            cost = cost + GROUP * (count * weights.square().sum(-1)).log1p().sum()
+            cost = cost + GROUP_COST * (count * weights.square().sum(-1)).log1p().sum()
+        if s.memory:
+            cost = (
+                cost + MIXER_COST * (count / HIDDEN * self.mixer.read.square().sum(1)).log1p().sum()
+            )
+        if s.width:
+            quiet = softplus(-2 * self.trunk.log_dropout).sum()
+            cost = cost + UNIT_COST * min(1, FEW_EXAMPLES / count) * quiet
         return cost
 
     def _band(self) -> Tensor:
@@ -206,19 +221,29 @@ class Law(nn.Module):
 
 
 class Trunk(nn.Module):
-    """A residual network of gated layers, from (n, inputs) to (n, WIDTH)."""
+    """A residual network of gated layers, from (n, inputs) to (n, width).
 
-    def __init__(self, inputs: int) -> None:
+    Each unit learns its own level of Gaussian dropout (Molchanov et al., 2017). The penalty pays
+    for noise, so the units that few simulations cannot pin down drown in it.
+    """
+
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.read = nn.Linear(inputs, WIDTH)
-        self.up: Any = nn.ModuleList(nn.Linear(WIDTH, 2 * WIDTH) for _ in range(DEPTH))
-        self.down: Any = nn.ModuleList(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(DEPTH))
+        self.read = nn.Linear(inputs, width)
+        self.up: Any = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(DEPTH))
+        self.down: Any = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(DEPTH))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+        self.log_dropout = nn.Parameter(torch.full((DEPTH, width, 1), -2.5))
+
+    def forward(self, inputs: Tensor, jitter: Tensor | None = None) -> Tensor:
+        """Map inputs to features. In training, `jitter` (n, DEPTH, width) is standard normal."""
+        factors = None if jitter is None else 1 + self.log_dropout.exp() * jitter.permute(1, 2, 0)
         hidden = self.read.bias[:, None].addmm(self.read.weight, inputs.T)
-        for up, down in zip(self.up, self.down, strict=True):
+        for i, (up, down) in enumerate(zip(self.up, self.down, strict=True)):
             gated = glu(up.bias[:, None].addmm(up.weight, hidden), 0)
-            hidden = hidden.addmm(down.weight, gated, alpha=2)
+            hidden = hidden.addmm(
+                down.weight, gated if factors is None else gated * factors[i], alpha=2
+            )
         return hidden.T
 
 

@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from .._random import generator_for, integers, seeded, uniform
-from ..training import fit
+from ..training import Fitted, fit
 from ..variables import Data, Points, Schema
 from .density import SPACINGS, Density
 from .law import Structure
 from .regressors import Regressors
-from .task import LikelihoodTask
+from .task import WIDEST, LikelihoodTask
 from .warp import Warp
 
 MOST_ENTRIES = 512  # With a law of its own for each.
 SHORTEST_SERIES = 16  # That may share one law over its points.
 LAGS, BAND, MEMORY = 8, 24, 12
 ROWS_FOR_WARP = 2000
-TRIAL_STEPS = 200
+TRIAL_STEPS, RACE_STEPS = 200, 300
+SETTLED = 0.025  # The most nats a value that a settled law gains in the second half of a race.
 # The gains, in nats for each value, that are worth what a part costs in time.
 WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
 
@@ -44,21 +45,28 @@ def select(
         return Search(task, max_steps or task.settings.max_steps, seed, progress)
 
     layout, (_, points, channels) = schema.layout, data.x.shape
-    best = None
-    if not isinstance(layout, Points) and points * channels <= MOST_ENTRIES:
-        best = search(shared=False)
-        best.train(steps=TRIAL_STEPS, learning_rate=3e-2)
-        best.grow(0.0, deep=True)
-        if (earlier := points * channels - 1) > 0:
-            lags = min(earlier, 2 * channels, LAGS)
-            best.grow(WORTH_A_CHAIN, lags=lags, band=min(earlier, BAND))
-    if best is None or points >= SHORTEST_SERIES:
-        shared = search(shared=True)
-        if best is not None:
-            shared.train(steps=TRIAL_STEPS * 3 // 2)
-        if best is None or shared.gain(best.scores) > -WORTH_A_MIXTURE:
-            shared.train()
-            best = shared if best is None or shared.gain(best.scores) > 0 else best
+    entries = points * channels
+    chain = {"lags": min(entries - 1, 2 * channels, LAGS), "band": min(entries - 1, BAND)}
+    if isinstance(layout, Points) or entries > MOST_ENTRIES:
+        best = search(shared=True)
+        best.train()
+    else:
+        best, series = search(shared=False), None
+        best.train(steps=TRIAL_STEPS // 2, learning_rate=5e-2)
+        if points >= SHORTEST_SERIES:
+            series = search(shared=True)
+            losses = series.train(steps=RACE_STEPS, check_every=RACE_STEPS // 2)
+            # A law that fits every point is learnt at once. One that strains to is still gaining.
+            if losses[0] - losses[-1] < SETTLED * series.task.size:
+                rival = best.trial(RACE_STEPS, width=_width(schema), **chain)
+                best = series if series.gain(best.task.scores(rival)) > 0 else best
+        if best is not series:
+            best.grow(0.0, width=_width(schema))
+            if entries > 1:
+                best.grow(WORTH_A_CHAIN, **chain)
+        if series is not None and series.gain(best.scores) >= 0:
+            best = series
+            best.train()
 
     structure = best.density.structure
     memory = MEMORY if structure.chained else min(MEMORY, structure.columns - 1)
@@ -76,22 +84,29 @@ class Search:
     max_steps: int
     seed: int
     progress: bool
+    spent: int = 0
 
     def __post_init__(self) -> None:
         self.density, self.scores = self.task.density, self.task.scores(self.task.density)
         self.values = float(self.task.held_out.counted.sum((1, 2)).mean().clamp_min(1))
 
-    def train(self, **settings: Any) -> None:
-        """Train all the weights further."""
-        self._keep(self._fit(self.density.resized(self.density.structure), **settings))
+    def train(self, **settings: Any) -> list[float]:
+        """Train all the weights further, and return the validation losses on the way."""
+        density, history = self._fit(self.density.resized(self.density.structure), **settings)
+        self._keep(density)
+        return history.validation_loss
 
-    def grow(self, worth: float, **parts: Any) -> None:
-        """Add parts if they gain `worth` nats a value. A trial first trains them alone."""
+    def trial(self, steps: int, **parts: Any) -> Density:
+        """Return a density with more parts, briefly trained. All but a network train alone."""
         with seeded(self.seed):
             larger = self.density.resized(replace(self.density.structure, **parts))
         for name, _ in self.density.named_parameters():
-            larger.get_parameter(name).requires_grad_("deep" in parts)
-        larger = self._fit(larger, steps=TRIAL_STEPS)
+            larger.get_parameter(name).requires_grad_("width" in parts)
+        return self._fit(larger, steps=steps).network
+
+    def grow(self, worth: float, **parts: Any) -> None:
+        """Add parts and train on, if in a trial they surely gain `worth` nats a value."""
+        larger = self.trial(TRIAL_STEPS, **parts)
         if self._sure_gain(larger) > worth:
             self._keep(larger)
             self.train()
@@ -123,13 +138,20 @@ class Search:
         if self.gain(scores) < 0:
             self.density, self.scores = density, scores
 
-    def _fit(self, density: Density, **settings: Any) -> Density:
+    def _fit(self, density: Density, steps: int | None = None, **settings: Any) -> Fitted:
+        """Train for some steps, or until the gains end. Later runs get half of the first's cap."""
+        most = max(self.max_steps - self.spent, self.max_steps // 2, 1)
+        steps = steps and min(steps, self.max_steps)
+        changed = replace(self.task.settings, steps=steps, max_steps=most, **settings)
         self.task.density = density
-        label = self.progress and "Likelihood"
-        changed = replace(self.task.settings, **settings)
-        most = min(self.max_steps, changed.max_steps)
-        changed = replace(changed, max_steps=most, steps=changed.steps and min(changed.steps, most))
-        return fit(self.task, changed, seed=self.seed, progress=label).network
+        fitted = fit(self.task, changed, seed=self.seed, progress=self.progress and "Likelihood")
+        self.spent += 0 if steps else fitted.history.step
+        return fitted
+
+
+def _width(schema: Schema) -> int:
+    """Return the width of the network, which more parameters need more of."""
+    return min(WIDEST, 32 + 16 * ((len(schema.latents) - 1) // 5))
 
 
 def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
@@ -146,7 +168,7 @@ def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
             covariates=(layout.location_size if isinstance(layout, Points) else 2)
             + SPACINGS * chained,
             chained=chained,
-            deep=True,
+            width=_width(schema),
             lags=min(2 * LAGS, LAGS * channels if chained else channels - 1),
         )
     x = data.x.reshape(len(data), -1, structure.columns)

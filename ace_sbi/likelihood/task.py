@@ -9,10 +9,16 @@ from .._random import generator_for, integers, uniform
 from ..training import Settings, Source
 from ..variables import Data
 from .density import Density, Examples, grid_places
+from .law import DEPTH
 
 WINDOW = 32  # The points of a data set that one example holds, at most.
 VALUES_IN_A_BATCH, VALUES_HELD_OUT = 8192, 40_000
 MASKED_SHARE = 0.2
+WIDEST = 64
+JITTERS = (
+    2048  # Dropout takes its noise from a store of this size, which is faster than drawing it.
+)
+MOST_STEPS = 4000  # For 9,000 examples.
 SURPRISE = 8.0  # Beyond this many nats, a value's loss grows only as a logarithm.
 
 
@@ -41,10 +47,13 @@ class LikelihoodTask(Source):
             learning_rate=1.5e-2,
             weight_decay=0.01,
             min_steps=100,
-            max_steps=4000,
+            max_steps=round(MOST_STEPS * min(2, max(0.1, len(training_rows) / 9000) ** 0.6)),
             check_every=50 if len(training_rows) < 3000 else 100,
             tolerance=max(0.03, 0.007 * self.size),
         )
+
+        shape = DEPTH, WIDEST, JITTERS + self.settings.batch_size
+        self.jitter = torch.randn(shape, generator=generator_for(0), dtype=torch.float32)
 
     def build(self) -> Density:
         """Return the density, which `fit` then changes."""
@@ -54,6 +63,9 @@ class LikelihoodTask(Source):
         """Return training examples. A mixture learns to do without some values, by masks."""
         rows = integers(generator, len(self.training), size)
         examples = self._cropped(self.training, rows, generator)
+        start = int(integers(generator, JITTERS))
+        jitter = self.jitter[:, : self.density.width, start : start + size]
+        examples = replace(examples, jitter=jitter.movedim(-1, 0))
         if not self.density.structure.memory:
             return examples
         rate = (1 - uniform(generator, size, 1, 1) / MASKED_SHARE).relu()
