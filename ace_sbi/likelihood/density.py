@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtri
 
+from .._random import generator_for
 from ..variables import Data, Points, Rows, Schema
+from .edges import Edges
 from .law import Cells, Law, Structure, Terms
 from .regressors import Regressors
 from .sampling import draw, particles_needed
@@ -53,17 +55,23 @@ class Density(nn.Module):
         regressors: The functions of the parameters that the law reads.
         warp: The map of the values, with one column for each of the law's.
         structure: The law's.
+        edges: The number of hard edges.
     """
 
-    positive: Tensor  # (M,): the columns that were never negative
+    positive: Tensor  # (M,): the continuous columns that were never negative, nor are in draws
 
     def __init__(
-        self, schema: Schema, regressors: Regressors, warp: Warp, structure: Structure
+        self,
+        schema: Schema,
+        regressors: Regressors,
+        warp: Warp,
+        structure: Structure,
+        edges: int = 0,
     ) -> None:
         super().__init__()
         self.schema, self.regressors, self.warp, self.law = schema, regressors, warp, Law(structure)
         self.register_buffer("positive", torch.zeros(structure.columns, dtype=torch.bool))
-        self.width = structure.width
+        self.width, self.edges = structure.width, Edges(edges, structure.regressors)
 
     @property
     def structure(self) -> Structure:
@@ -92,7 +100,7 @@ class Density(nn.Module):
         if (order := self._order(data)) is not None and places is not None:
             x, places = x.take_along_dim(order, 1), places.take_along_dim(order, 1)
             ends = ends.take_along_dim(order[..., None], 1)
-        x = x.reshape(len(x), -1, self.structure.columns)
+        x = self._columns(x)
         start, end = ends.reshape(*x.shape, 2).unbind(-1)
         seen, constant = x.isfinite(), start.isinf() & end.isinf()
         low, high = (self._warped(side.where(~constant, x)) for side in (start, end))
@@ -117,7 +125,11 @@ class Density(nn.Module):
         """Return the log probability (B, ..., C) of each value, given the seen ones before it."""
         examples = self.encode(data)
         parts = [self(part).double() + part.log_jacobian for part in self._parts(examples)]
-        return self._restored(torch.cat(parts), data)
+        scores = self._restored(torch.cat(parts), data)
+        if not self.edges:
+            return scores
+        regressors = examples.tensors["regressors"].T[..., None]
+        return scores + self.edges(self._columns(data.x), regressors).view_as(scores)
 
     def evaluator(self, data: Data, pointwise: bool = False) -> Callable[[Tensor], Tensor]:
         """Return a function from z (B, S, L) to log p(x | z), (B, S) or by point (B, S, N)."""
@@ -136,10 +148,12 @@ class Density(nn.Module):
             some = cells.rows(rows)
             scores = self.law(self.law.terms(regressors, own, points), some) - widths[:, :, rows]
             scores = scores if whole else scores * counted[:, :, rows]
+            walls = self.edges(self._columns(data.x[rows]), regressors) if self.edges else None
             if not pointwise:
-                return scores.sum((0, 1)) + constant[rows].sum((1, 2))[:, None]
-            scores = self._unchained(scores) + constant[rows, ..., None]
-            return self._restored(scores, data[rows]).sum(2).mT
+                total = scores.sum((0, 1)) + constant[rows].sum((1, 2))[:, None]
+                return total if walls is None else total + walls.sum((1, 2))
+            scores = self._restored(self._unchained(scores) + constant[rows, ..., None], data[rows])
+            return (scores if walls is None else scores + walls.view_as(scores)).sum(2).mT
 
         def evaluate(z: Tensor) -> Tensor:
             step = max(1, at_once // max(1, z.shape[1]))
@@ -187,12 +201,21 @@ class Density(nn.Module):
             y = draw(self.law, self._own_terms(part), cells, cell_of, generator)
             draws.append(self._unchained(y)[..., 0])
         x = self.warp.inverse(torch.cat(draws).double())
-        x = self.schema.nearest(self._restored(self._reflected(x), data))
+        x = self.edges.reflect(x, examples.tensors["regressors"].T)
+        x = self.schema.nearest(self._restored(x.abs().where(self.positive, x), data))
         return data.x.where(~data.x.isnan(), x)
 
-    def _reflected(self, x: Tensor) -> Tensor:
-        """Fold the tail below 0 back, in continuous columns that were never negative."""
-        return x.abs().where(self.positive, x)
+    def find_edges(self, data: Data) -> None:
+        """Add the hard edges that simulations show, and that the trained law oversteps."""
+        examples = self.encode(data)
+        (columns,) = (examples.low == examples.high).flatten(0, 1).all(0).nonzero().T
+        draws = self.sample(data.hide(), generator_for(0)).masked_fill(data.x.isnan(), torch.nan)
+        x, regressors = self._columns(data.x), examples.tensors["regressors"].T
+        self.edges = Edges.fit(x, self._columns(draws), regressors, columns.tolist())
+
+    def _columns(self, x: Tensor) -> Tensor:
+        """Turn data into (B, N, M)."""
+        return x.reshape(len(x), -1, self.structure.columns)
 
     def _warped(self, x: Tensor, warp: Warp | None = None) -> Tensor:
         return (warp or self.warp)(x).clamp(-FAR, FAR)

@@ -12,6 +12,7 @@ from .noise import Noise
 
 DEPTH = 5  # Of the network on the parameters.
 HIDDEN, COMPONENTS = 32, 6  # Of the network that gives mixtures.
+FINEST = 9.0  # The largest log precision, of warped values in float32.
 NARROWEST = 0.01  # In deviations. A narrower cell is widened to this, and its mass scaled down.
 # The nats that a weight, a group of weights and a hidden unit cost for each e-fold of significance.
 WEIGHT_COST, GROUP_COST, UNIT_COST, MIXER_COST = 1.0, 4.0, 3.0, 4.0
@@ -295,7 +296,7 @@ def standardize(
     basic: Tensor, low: Tensor, high: Tensor | None
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """Return the ends of cells as residuals, and the log precision."""
-    log_precision = basic[1].clamp(-5, 12)
+    log_precision = basic[1].clamp(-5, FINEST)
     precision = log_precision.exp()
     high = None if high is None else (high - basic[0]) * precision
     return (low - basic[0]) * precision, high, log_precision

@@ -100,7 +100,11 @@ class LearnedLikelihood(nn.Module):
     def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Return the description and the tensors from which `unpack` rebuilds the likelihood."""
         parts = {
-            name: {"structure": asdict(part.structure), "knots": part.regressors.table.shape[1]}
+            name: {
+                "structure": asdict(part.structure),
+                "knots": part.regressors.table.shape[1],
+                "edges": len(part.edges),
+            }
             for name, part in self.named_children()
             if isinstance(part, Density)
         }
@@ -118,7 +122,9 @@ class LearnedLikelihood(nn.Module):
             regressors = Regressors(structure.regressors, part["knots"])
             with seeded(0):
                 own = _schema(name, schema, columns)
-                parts[name] = Density(own, regressors, Warp(structure.columns), structure)
+                parts[name] = Density(
+                    own, regressors, Warp(structure.columns), structure, part["edges"]
+                )
         likelihood = cls(**parts, gap_columns=columns)
         likelihood.load_state_dict({name: tensors[name] for name in likelihood.state_dict()})
         return likelihood.requires_grad_(False).eval()

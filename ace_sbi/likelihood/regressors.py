@@ -1,11 +1,13 @@
 """`Regressors`: the functions of the parameters that a likelihood is linear in."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from ..priors import normal_cdf
 from ..variables import Latent
 
 KNOTS, REACH = 1025, 8.0  # The table covers normal scores within ±REACH.
@@ -14,8 +16,9 @@ FARTHEST = 30.0  # In standard deviations. Only heavy-tailed priors reach it.
 
 
 class Regressors(nn.Module):
-    """Each parameter's normal score, value and logarithm, or the indicators of its classes.
+    """Each parameter's value, rank and logarithm, or the indicators of its classes.
 
+    The rank is the prior's CDF if the prior is bounded, and else the normal score.
     They are standardised, and read from a table, since a prior's quantile function may be slow.
 
     Args:
@@ -50,7 +53,7 @@ class Regressors(nn.Module):
         mean, deviation = values.mean(1, keepdim=True), values.std(1, keepdim=True)
         table = (every.table - mean) / deviation
         every.table = table.clamp(-FARTHEST, FARTHEST).nan_to_num().float()
-        # A normal parameter's value, say, only repeats its normal score.
+        # The rank of a uniform or a normal parameter, say, only repeats its value.
         repeats = (values.corrcoef().view(len(values), -1).abs() > 1 - 1e-6).tril(-1).any(1)
         kept = ~repeats & (deviation[:, 0] > 0)
         kept[0] = True
@@ -74,7 +77,9 @@ def _candidates(latent: Latent, knots: int) -> Tensor:
     else:
         z = torch.linspace(-REACH, REACH, knots, dtype=torch.float64)
     value = latent.decode(z).nan_to_num()
-    rows = [z, value - value.median()]
+    # Normal scores stretch the ends of a bounded prior, where few simulations lie, without limit.
+    bounded = not classes and math.isfinite(latent.prior.high - latent.prior.low)
+    rows = [value - value.median(), normal_cdf(z) if bounded else z]
     if value.min() >= 0 and (not classes or value.min() > 0):
         rows.append(value.clamp_min(1e-300).log())
     if 2 < classes <= MOST_INDICATORS:

@@ -11,7 +11,7 @@ from .._random import generator_for, integers, seeded, uniform
 from ..training import Fitted, fit
 from ..variables import Data, Points, Schema
 from .density import SPACINGS, Density
-from .law import Structure
+from .law import FINEST, Structure
 from .regressors import Regressors
 from .task import WIDEST, LikelihoodTask
 from .warp import Warp
@@ -19,8 +19,10 @@ from .warp import Warp
 MOST_ENTRIES = 512  # With a law of its own for each.
 SHORTEST_SERIES = 16  # That may share one law over its points.
 LAGS, BAND, MEMORY = 8, 24, 12
-ROWS_FOR_WARP = 2000
+ROWS_FOR_WARP, ROWS_FOR_EDGES = 2000, 4000
+MOST_EDGES = 16  # Columns in which to look for hard edges.
 TRIAL_STEPS, RACE_STEPS = 200, 300
+LATER_RATE = 0.4
 SETTLED = 0.025  # The most nats a value that a settled law gains in the second half of a race.
 # The gains, in nats for each value, that are worth what a part costs in time.
 WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
@@ -73,6 +75,8 @@ def select(
     # Trials come in any number, so that a small error in their law adds up without bound.
     best.grow(0.0 if layout.independent else WORTH_A_MIXTURE, memory=memory)
     best.prune()
+    if structure.columns <= MOST_EDGES and not structure.chained:
+        best.density.find_edges(data[training_rows[: min(ROWS_FOR_EDGES, 10**6 // entries)]])
     return best.density
 
 
@@ -84,7 +88,6 @@ class Search:
     max_steps: int
     seed: int
     progress: bool
-    spent: int = 0
 
     def __post_init__(self) -> None:
         self.density, self.scores = self.task.density, self.task.scores(self.task.density)
@@ -109,7 +112,9 @@ class Search:
         larger = self.trial(TRIAL_STEPS, **parts)
         if self._sure_gain(larger) > worth:
             self._keep(larger)
-            self.train()
+            # The full rate would undo the precision of a network that has been trained.
+            share = 1.0 if "width" in parts else LATER_RATE
+            self.train(learning_rate=share * self.task.settings.learning_rate)
 
     def prune(self) -> None:
         """Drop the earlier residuals that add nothing, since each one costs time."""
@@ -139,14 +144,11 @@ class Search:
             self.density, self.scores = density, scores
 
     def _fit(self, density: Density, steps: int | None = None, **settings: Any) -> Fitted:
-        """Train for some steps, or until the gains end. Later runs get half of the first's cap."""
-        most = max(self.max_steps - self.spent, self.max_steps // 2, 1)
+        """Train for some steps, or until the gains end."""
         steps = steps and min(steps, self.max_steps)
-        changed = replace(self.task.settings, steps=steps, max_steps=most, **settings)
+        changed = replace(self.task.settings, steps=steps, max_steps=self.max_steps, **settings)
         self.task.density = density
-        fitted = fit(self.task, changed, seed=self.seed, progress=self.progress and "Likelihood")
-        self.spent += 0 if steps else fitted.history.step
-        return fitted
+        return fit(self.task, changed, seed=self.seed, progress=self.progress and "Likelihood")
 
 
 def _width(schema: Schema) -> int:
@@ -188,7 +190,7 @@ def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
     density.law.whitening.copy_(vectors * (values + 0.3).rsqrt())
     y = density.warp(x[torch.arange(len(x))[:, None], integers(generator, x.shape[1], len(x), 1)])
     weights, scale = _stepwise(torch.nn.functional.pad(inputs, (1, 0), value=1.0), y[:, 0])
-    scale = scale.clamp_min(1e-5).where(scale > 0, 1.0)
+    scale = scale.clamp_min(math.exp(1 - FINEST)).where(scale > 0, 1.0)
     density.law.unit.copy_(scale)
     with torch.no_grad():
         density.law.linear[0] = weights / scale[:, None]

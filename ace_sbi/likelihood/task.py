@@ -14,6 +14,7 @@ from .law import DEPTH
 WINDOW = 32  # The points of a data set that one example holds, at most.
 VALUES_IN_A_BATCH, VALUES_HELD_OUT = 8192, 40_000
 MASKED_SHARE = 0.2
+TOLERANCE = 0.007
 WIDEST = 64
 JITTERS = (
     2048  # Dropout takes its noise from a store of this size, which is faster than drawing it.
@@ -49,7 +50,7 @@ class LikelihoodTask(Source):
             min_steps=100,
             max_steps=round(MOST_STEPS * min(2, max(0.1, len(training_rows) / 9000) ** 0.6)),
             check_every=50 if len(training_rows) < 3000 else 100,
-            tolerance=max(0.03, 0.007 * self.size),
+            tolerance=max(0.03, TOLERANCE * self.size),
         )
 
         shape = DEPTH, WIDEST, JITTERS + self.settings.batch_size
