@@ -21,11 +21,11 @@ MODELS = Path(__file__).parent / ".models"
 
 
 def train_ace(
-    name: str, prior: Any, theta: Tensor, x: Tensor, **options: Any
+    name: str, prior: Any, theta: Tensor, x: Tensor, locations: Tensor | None = None, **options: Any
 ) -> tuple[ACEPosterior, float]:
     """Return ACE's posterior and the seconds that it took, and keep it under `name`."""
     inference = ACE(prior, seed=0, show_progress_bars=False, **options)
-    _, seconds = timed(lambda: inference.append_simulations(theta, x).train())
+    _, seconds = timed(lambda: inference.append_simulations(theta, x, locations=locations).train())
     posterior = inference.build_posterior()
     keep(name, posterior)
     return posterior, seconds

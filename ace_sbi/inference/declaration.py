@@ -7,14 +7,13 @@ from dataclasses import replace
 import torch
 
 from .._random import generator_for
-from ..network.defaults import MOST_PATCHES, is_series
 from ..priors import Prior
 from ..variables import Data, Grid, Latent, Points, Scale, Schema
 from .data import DataFormat, read_kinds
 from .unfamiliar import FAR_LOCATION
 
 MOST_ROWS_FOR_SCALE = 200_000
-SERIES_PATCH = 4
+VALUES_IN_A_TOKEN, MOST_TOKENS = 8, 1024
 
 
 def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) -> Schema:
@@ -39,11 +38,7 @@ def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) ->
     schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
     if form.spatial_dims > 1:  # The rarest pixels, such as a star's, may matter most.
         return replace(schema, scale=schema.scale.reaching(everything))
-    if not isinstance(layout, Grid) or not layout.token_size < SERIES_PATCH <= layout.shape[0] / 6:
-        return schema
-    # Neighbours that say much the same lose little by sharing a token.
-    series = is_series(layout, data[:2000].encode(schema))
-    return replace(schema, layout=replace(layout, patch=(SERIES_PATCH,))) if series else schema
+    return schema
 
 
 def still_fits(schema: Schema, data: Data) -> bool:
@@ -56,9 +51,9 @@ def still_fits(schema: Schema, data: Data) -> bool:
 
 
 def _patch(length: int, channels: int) -> int:
-    """Return how many points share a token. Fewer are more accurate, and more are faster."""
-    if length <= 4 or (channels > 1 and length <= 16):
-        return 1
-    if length * channels <= 8 * MOST_PATCHES:
-        return max(2, math.ceil(length / MOST_PATCHES))
-    return max(1, 8 // channels, math.ceil(length / 1024))  # These tokens are pooled.
+    """Return how many points share a token. Fewer are more accurate, and more are faster.
+
+    The size of a token and the number of tokens both grow as the root of the length.
+    """
+    points = min(round(math.sqrt(length / channels / 2)), VALUES_IN_A_TOKEN // channels)
+    return max(1, points, math.ceil(length / MOST_TOKENS))

@@ -17,7 +17,7 @@ from ..variables import Batch, Schema
 from .atomic import AtomicLoss, AtomPool
 from .data import Simulations
 
-TOKENS_IN_A_BATCH = 20_000
+TOKENS_IN_A_BATCH = 2048
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
 EVEN_STEPS = 800
 
@@ -110,10 +110,10 @@ class SimulationTask(NetworkSource):
 
 def _settings(examples: Batch, summaries: int | None) -> Settings:
     (count, tokens, _), latents = examples.context.shape, examples.latents.shape[1]
-    attending = (summaries or tokens) + latents
-    batch_size = 64 if latents > 16 else 128 if attending > 16 else 256
+    # A token that is pooled costs about a tenth of one that attends.
+    cost = latents + (tokens if summaries is None else summaries + tokens / 10)
     return Settings(
-        batch_size=max(32, min(batch_size, TOKENS_IN_A_BATCH // tokens)),
+        batch_size=round(min(256, max(32, min(TOKENS_IN_A_BATCH / cost, count / 8)))),
         # With many parameters, the loss lies flat until each has found its part of the data.
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),

@@ -1,5 +1,6 @@
 """The default architecture for each layout of data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, singledispatch
@@ -21,9 +22,9 @@ def complete_architecture(
     """Return an architecture for data like `examples`, with defaults for whatever is None."""
     layout = schema.layout
     if architecture is None:
-        small = len(schema.latents) <= 5 and layout.token_size <= 8
+        width = min(64, 8 * max(4, math.ceil(max(len(schema.latents), layout.token_size) / 2)))
         interpolates = not (layout.ordered or layout.independent)
-        architecture = Architecture(32 if small else 64, heads=4 if interpolates else 2)
+        architecture = Architecture(width, heads=4 if interpolates else 2)
     return replace(architecture, embedding=architecture.embedding or _embedding(layout, examples))
 
 
