@@ -22,6 +22,7 @@ def pack(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = {
         "latents": [[latent.name, latent.prior.to_json()] for latent in schema.latents],
         "layout": [type(schema.layout).__name__, asdict(schema.layout)],
+        "gap_columns": schema.gap_columns,
         "architecture": network.architecture.to_json(),
     }
     scale = {f"scale.{f.name}": getattr(schema.scale, f.name) for f in fields(Scale)}
@@ -37,6 +38,7 @@ def unpack(
         latents=tuple(Latent(name, marginal_from_json(p)) for name, p in description["latents"]),
         layout=LAYOUTS[layout](**arguments),
         scale=Scale(**{field.name: tensors[f"scale.{field.name}"] for field in fields(Scale)}),
+        gap_columns=tuple(description.get("gap_columns", ())),
     )
     architecture = Architecture.from_json(description["architecture"])
     if module is not None:

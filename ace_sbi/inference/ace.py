@@ -268,6 +268,7 @@ class ACE:
                 data,
                 training,
                 validation,
+                gap_columns=schema.gap_columns,
                 max_steps=capped,
                 seed=history.seed,
                 progress=self._progress,
@@ -447,7 +448,7 @@ class ACE:
         if start is not None:
             schema, architecture = start.schema, start.architecture
         else:
-            schema = declare(prior, form, simulations[training].data, self._kinds)
+            schema = declare(prior, form, simulations[training], self._kinds)
             if self._module is not None:
                 embedding = partial(ModuleEmbedding, shape=form.shape, module=self._module)
                 architecture = replace(architecture or Architecture(), embedding=embedding)

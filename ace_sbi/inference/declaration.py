@@ -7,18 +7,22 @@ from dataclasses import replace
 import torch
 
 from .._random import generator_for
+from ..likelihood import informative_gaps
 from ..priors import Prior
 from ..variables import Data, Grid, Latent, Points, Scale, Schema
-from .data import DataFormat, read_kinds
+from .data import DataFormat, Simulations, read_kinds
 from .unfamiliar import FAR_LOCATION
 
 MOST_ROWS_FOR_SCALE = 200_000
 VALUES_IN_A_TOKEN, MOST_TOKENS = 8, 1024
 
 
-def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) -> Schema:
+def declare(
+    prior: Prior, form: DataFormat, simulations: Simulations, kinds: Sequence[str]
+) -> Schema:
     """Return the variables of the simulations that will be trained on."""
     layout: Grid | Points
+    data = simulations.data
     if form.any_length:
         places = () if data.locations is None else data.locations.flatten(0, 1).T
         bounds = tuple((float(c[c.isfinite()].min()), float(c[c.isfinite()].max())) for c in places)
@@ -38,7 +42,9 @@ def declare(prior: Prior, form: DataFormat, data: Data, kinds: Sequence[str]) ->
     schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
     if form.spatial_dims > 1:  # The rarest pixels, such as a star's, may matter most.
         return replace(schema, scale=schema.scale.reaching(everything))
-    return schema
+    # Rounds differ in their parameters, so gaps that differ between them would seem to be data.
+    gaps = informative_gaps(schema, data[simulations.round == simulations.round.min()])
+    return replace(schema, gap_columns=tuple(gaps.tolist()))
 
 
 def still_fits(schema: Schema, data: Data) -> bool:

@@ -1,6 +1,6 @@
 """`LearnedLikelihood`, and `learn_likelihood`, which trains one on simulations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -137,6 +137,7 @@ def learn_likelihood(
     training_rows: Tensor,
     validation_rows: Tensor,
     *,
+    gap_columns: Sequence[int] | None = None,
     max_steps: int | None = None,
     seed: int | None = None,
     progress: bool = False,
@@ -149,6 +150,7 @@ def learn_likelihood(
             towards the chance of failure, whether or not the rows name it.
         training_rows: The rows to train on.
         validation_rows: The rows that choose the model, and say when to stop.
+        gap_columns: The columns whose gaps are data; by default `informative_gaps` finds them.
         max_steps: A cap on the steps of each of the few calls of `fit`.
         seed: Fixes the result.
         progress: Whether to show progress bars.
@@ -170,8 +172,9 @@ def learn_likelihood(
     rows = training[: MOST_VALUES_USED // size], held_out[: MOST_VALUES_USED // size // 10]
     parts = {"values": learn(schema, data, *rows, max_steps=max_steps)}
 
-    columns = informative_gaps(schema, data[rows[0]]).tolist()
-    if columns:
+    if gap_columns is None:
+        gap_columns = informative_gaps(schema, data[rows[0]]).tolist()
+    if columns := list(gap_columns):
         pattern = gaps(schema, data, torch.tensor(columns))
         parts["gaps"] = learn(_schema("gaps", schema, columns), pattern, *rows, event_steps)
     if lost.any():

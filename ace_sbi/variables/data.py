@@ -6,10 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .._arrays import MASKED
+from .._arrays import MASKED, is_masked
 from .batch import Batch
 from .rows import Rows
 from .schema import Schema
+
+GAP_FEATURES = 0.0, -5.0  # No value has this z-score with this normal score.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +42,15 @@ class Data(Rows):
         latents = torch.full((len(self), len(schema.latents)), torch.nan, dtype=torch.float32)
         if self.latents is not None:
             latents = schema.encode_latents(self.latents).float()
+        features, context = schema.features(self.x), ~self.x.isnan()
+        if schema.gap_columns:
+            gaps = self._informative_gaps(schema)
+            features[gaps], context = features.new_tensor(GAP_FEATURES), context | gaps
         return Batch(
             latents=latents,
             latent_context=~latents.isnan(),
-            features=schema.layout.cut(schema.features(self.x)),
-            context=schema.cut_mask(~self.x.isnan()),
+            features=schema.layout.cut(features),
+            context=schema.cut_mask(context),
             locations=schema.layout.encode_locations(self.x, self.locations),
         )
 
@@ -55,4 +61,13 @@ class Data(Rows):
             batch,
             latent_context=torch.zeros_like(batch.latent_context),
             cells=schema.layout.cut(schema.cells(self.x)),
+        )
+
+    def _informative_gaps(self, schema: Schema) -> Tensor:
+        """Tell which NaN are data. Padding is not, nor is a data set with no value at all."""
+        columns = torch.zeros(len(schema.scale.center), dtype=torch.bool)
+        columns[list(schema.gap_columns)] = True
+        gaps = (self.x.isnan() & ~is_masked(self.x)).reshape(-1, len(columns))
+        return (gaps & columns & ~self.x.isnan().reshape(gaps.shape).all(1, True)).view(
+            self.x.shape
         )

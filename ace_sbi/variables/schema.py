@@ -21,12 +21,14 @@ VALUES_AT_ONCE = 2**18  # A transform holds about ten copies of its input.
 class Schema:
     """The latents of a task, the layout of its data, and the scale of their values.
 
-    The scale has one column for each channel, or on a grid one for each entry.
+    The scale has one column for each channel, or on a grid one for each entry. In `gap_columns`
+    a NaN is data, since the simulations show that it depends on the latents.
     """
 
     latents: tuple[Latent, ...]
     layout: Grid | Points
     scale: Scale
+    gap_columns: tuple[int, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ def test_log_prob_is_normalised_repeats_and_agrees_with_sample(posterior, shift)
     grid, mass = shift.mass(posterior, [0.97, 0.0], 300)
     assert mass.sum() == approx(1, abs=0.02)
     draws = posterior.sample(20_000, [0.97, 0.0])
-    assert mass @ grid == approx(draws.mean(0), abs=0.004)
+    assert mass @ grid / mass.sum() == approx(draws.mean(0), abs=0.004)
     assert len(draws.unique(dim=0)) > 0.97 * len(draws)
     theta, x = shift.pairs(5)
     alone = [posterior.log_prob(a, b) for a, b in zip(theta, x, strict=True)]
