@@ -7,6 +7,7 @@ import torch
 from torch.distributions import Normal
 
 from ace_sbi import ACE, load
+from ace_sbi.network.embeddings.field_statistics import FieldStatistics
 from benchmarks.fields import GaussianField, Source, compare, simulate
 from tests.tolerance import approx
 
@@ -170,3 +171,18 @@ def test_series_with_many_channels_draw_no_warning():
 def test_fields_beyond_the_limits_are_refused(shape, options, message):
     with pytest.raises(ValueError, match=message):
         trainer(FIELD.prior.sample((2,)), torch.zeros(2, *shape), spatial_dims=2, **options)
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_gaps_are_filled_within_the_range_of_the_seen_pixels(periodic):
+    x, seen = torch.randn(20, 1, 16, 16), torch.zeros(20, 1, 16, 16)
+    seen[..., ::4, ::2] = 1
+    filled = FieldStatistics((16, 16), [periodic] * 2).float().fill(x, seen)
+    assert torch.equal(filled * seen, x * seen)
+    assert (filled.abs().amax((2, 3)) <= (x * seen).abs().amax((2, 3))).all()
+
+
+def test_only_the_axes_that_wrap_around_are_taken_to():
+    theta, x = simulate(FIELD, 250)
+    network = train(theta, x[:, :, :10], 1, spatial_dims=2).posterior_estimator.net
+    assert network.embedding.statistics.periodic == (True, False)
