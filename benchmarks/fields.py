@@ -251,7 +251,6 @@ def _processor_seconds(call: Callable[[], Any]) -> tuple[Any, float]:
 if __name__ == "__main__":
     fields = {
         "power_law": GaussianField(),
-        "matern": GaussianField((27, 40), matern),
         "volume": GaussianField((10, 12, 12), matern),
     }
     parts = {name: partial(gaussian, field) for name, field in fields.items()}
