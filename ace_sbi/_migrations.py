@@ -41,6 +41,8 @@ def migrate(
     if network and "architecture" in network:
         network["architecture"] = _modules(network["architecture"], *network["layout"])
         tensors = {_moved(name): tensor for name, tensor in tensors.items()}
+    if kind == "optimizer":
+        description["fingerprint"], tensors["constraints"] = None, tensors["x"][:, :0]
     if kind == "posterior":
         description |= {"weighted": description["corrected"], "corrected": True}
         tensors["held_out.latents"] = tensors.pop("held_out.theta")

@@ -1,4 +1,4 @@
-"""Where to evaluate next. Each rule picks among candidates, which `allow` snaps and filters."""
+"""The acquisition rules. Each picks among candidates, which `allow` snaps and filters."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from .prior import PlacePrior
 from .surrogate import Surrogate
 
 Allow = Callable[[Tensor], Tensor]
+Acquisition = Callable[[Surrogate, PlacePrior, Allow, torch.Generator], Tensor]
 
 DRAWS, MES_CANDIDATES, MES_VALUES = 128, 20, 20
 WORTHWHILE = -math.inf, -0.05  # Heights that gain 1% of the lower quartile of the gaps to the best.
@@ -68,3 +69,10 @@ def max_value_entropy(
 
 
 ACQUISITIONS = {"ei": expected_improvement, "ts": thompson_sampling, "mes": max_value_entropy}
+
+
+def read_acquisition(name: str) -> str:
+    """Return the key in `ACQUISITIONS` that a user means."""
+    if (key := str(name).lower()) not in ACQUISITIONS:
+        raise ValueError(f"acquisition is {name!r}. Use one of {list(ACQUISITIONS)}.")
+    return key

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ..network import Architecture, Tokens
 from ..network.embeddings import PointEmbedding
 from ..variables import Batch, Data, Schema
-from .frame import CLUES
+from .frame import LATENT_FEATURES
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class SearchEmbedding(PointEmbedding):
 
     def __init__(self, schema: Schema, architecture: Architecture, **options: Any) -> None:
         super().__init__(schema, architecture, **options)
-        self.read_features = nn.Linear(CLUES, self.width, bias=False)
+        self.read_features = nn.Linear(LATENT_FEATURES, self.width, bias=False)
 
     def forward(self, batch: Batch) -> Tokens:
         assert isinstance(batch, SearchBatch)

@@ -1,5 +1,6 @@
-"""Evaluations as the network sees them: from the best one, on scales that follow the search.
+"""`Frame`: the rescaling of evaluations for the network, and the features that it reads.
 
+Places and values are measured from the best evaluation, on scales that follow the search.
 Shifting or scaling the objective changes nothing here, and as a search closes in, its last small
 steps look like its first large ones.
 """
@@ -17,7 +18,7 @@ from . import smoothers
 
 MOST_DIMENSIONS, MOST_POINTS = 10, 200
 COVARIATES = 3 * MOST_DIMENSIONS + 6 + 3 * smoothers.COUNT
-CLUES = 12 + 3 * smoothers.COUNT
+LATENT_FEATURES = 12 + 3 * smoothers.COUNT
 NOISY, VALUE, PLACE = 0, 1, 2  # The latents' columns. The place has one for each coordinate.
 
 
@@ -110,8 +111,8 @@ class Frame:
         return heights[..., None], torch.cat(covariates, -1)
 
     @cached_property
-    def clues(self) -> Tensor:
-        """What the evaluations suggest along each axis, (B, L, CLUES), alike for every axis."""
+    def latent_features(self) -> Tensor:
+        """What the evaluations suggest along each axis, (B, L, LATENT_FEATURES)."""
         moves = 1.5 * self.radius[..., None] * torch.eye(MOST_DIMENSIONS).to(self.x)
         ahead, behind = self.guesses(self.best + torch.cat([moves, -moves], 1))[1].chunk(2, -1)
         steps, walls = self.step(self.x), self.x.new_tensor([[-1.0], [1.0]])

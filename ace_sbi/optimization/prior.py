@@ -1,6 +1,7 @@
-"""A user's belief about where the optimum lies."""
+"""`PlacePrior`: a user's prior on the location of the optimum."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,21 +14,34 @@ TRUST = 0.9  # The rest of the belief is uniform, so that the data can overrule 
 EVEN_BINS, QUANTILES = 16, 21
 
 
+@dataclass(frozen=True)
 class PlacePrior:
-    """Independent priors on some columns, held as histograms on the encoded box."""
+    """Independent priors on some coordinates, held as histograms on the encoded box."""
 
-    def __init__(self, space: Space, priors: Mapping[Any, Any] | None) -> None:
+    histograms: dict[int, Histogram]
+
+    @classmethod
+    def read(cls, space: Space, priors: Mapping[Any, Any] | None) -> "PlacePrior":
+        """Bin a user's dict from column to distribution."""
         if priors is not None and not isinstance(priors, Mapping):
             raise TypeError(
                 f"`prior` must be a dict from column to distribution, as in {{0: Normal(1, 0.5)}}, "
                 f"not a {type(priors).__name__}."
             )
-        self.histograms: dict[int, Histogram] = {}
+        histograms: dict[int, Histogram] = {}
         for key, distribution in (priors or {}).items():
             column = space.column(key, "prior")
-            if column in self.histograms:
+            if column not in space.free:
+                continue
+            if (axis := space.free.index(column)) in histograms:
                 raise ValueError(f"`prior` gives {space.names[column]} twice.")
-            self.histograms[column] = _histogram(space, column, as_marginal(distribution))
+            histograms[axis] = _histogram(space, column, as_marginal(distribution))
+        return cls(histograms)
+
+    def of_columns(self, columns: list[int]) -> "PlacePrior":
+        """Return the prior on some coordinates, numbered in this order."""
+        known = self.histograms
+        return PlacePrior({i: known[column] for i, column in enumerate(columns) if column in known})
 
     def __bool__(self) -> bool:
         return bool(self.histograms)
@@ -51,10 +65,7 @@ class PlacePrior:
 
 def _histogram(space: Space, column: int, prior: Marginal) -> Histogram:
     """Bin a prior evenly and at its own quantiles, so that it may be of any width."""
-
-    def along(transform: Any, values: Tensor) -> Tensor:
-        return transform(values[:, None].expand(-1, len(space)))[:, column]
-
+    axis = space.free.index(column)
     name, (low, high) = space.names[column], space.bounds[column]
     marks = prior.from_normal(torch.linspace(-3.5, 3.5, QUANTILES, dtype=torch.float64))
     if prior.classes is not None:
@@ -64,9 +75,10 @@ def _histogram(space: Space, column: int, prior: Marginal) -> Histogram:
     elif isinstance(prior, Histogram) and len(prior.edges) <= 5 * QUANTILES:
         marks = prior.edges
     even = torch.linspace(-1, 1, EVEN_BINS + 1, dtype=torch.float64)
-    edges = torch.cat([even, along(space.encode, marks).nan_to_num(-1.0).clamp(-1, 1)])
+    marks = space.encode(marks[:, None].expand(-1, len(space)))[:, axis]
+    edges = torch.cat([even, marks.nan_to_num(-1.0).clamp(-1, 1)])
     edges = edges.round(decimals=12).unique()
-    cuts = along(space.stretch, edges)
+    cuts = space.stretch(edges[:, None])[:, column]
     if prior.classes is None:
         masses = prior.cdf(cuts).diff().clamp_min(0)
     else:  # A whole number's mass covers its cell.

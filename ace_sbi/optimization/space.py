@@ -1,4 +1,4 @@
-"""The user's box, and its map to [-1, 1] in every coordinate."""
+"""The user's box, and its map to [-1, 1] in every coordinate that is not fixed."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,8 +10,8 @@ from scipy.optimize import Bounds
 from torch import Tensor
 
 from .._arrays import as_array
-from .frame import MOST_DIMENSIONS
 
+MOST_COLUMNS = 50
 FINEST = 1e-11  # Of a bound's size. A narrower box holds too few floating-point numbers.
 
 
@@ -26,12 +26,19 @@ class Space:
         self.integer, self.log = self._mask(integer, "integer"), self._mask(log, "log")
         low, high = self.bounds.T
         self._require(low.isfinite() & high.isfinite(), "must be finite")
-        self._require(low < high, "must be (low, high) with low below high")
-        self._require(high - low > FINEST * high.abs(), "are too close to tell points apart")
+        self._require(low <= high, "must be (low, high) with low below high")
+        apart = (low == high) | (high - low > FINEST * high.abs())
+        self._require(apart, "are too close to tell points apart")
         self._require(~self.log | (low > 0), "must be positive, since it is on a log scale")
         self.low = low.ceil().where(self.integer, low)
         self.high = high.floor().where(self.integer, high)
         self._require(self.low <= self.high, "hold no whole number")
+        self.free: list[int] = (low < high).nonzero()[:, 0].tolist()
+        if len(self.free) > MOST_COLUMNS:
+            raise ValueError(
+                f"The search has {len(self.free)} dimensions, but takes at most {MOST_COLUMNS}. "
+                "Fix the least important ones, or search them in turn."
+            )
         # Every whole number owns an equal cell, the first and the last too.
         half = self.integer / 2
         start, end = self._warp(self.low - half), self._warp(self.high + half)
@@ -42,8 +49,9 @@ class Space:
 
     @property
     def size(self) -> float:
-        """The number of different points, which is infinite unless all columns are whole."""
-        return float((self.high - self.low + 1).prod()) if self.integer.all() else math.inf
+        """The number of different points, which is infinite unless all free ones are whole."""
+        whole = self.integer[self.free].all()
+        return float((self.high - self.low + 1).prod()) if whole else math.inf
 
     def column(self, key: Any, what: str) -> int:
         """Return the number of the column with this name or number."""
@@ -69,7 +77,8 @@ class Space:
                 f"(n, {len(self)}) for several."
             )
         points, (low, high) = points.reshape(-1, len(self)), self.bounds.T
-        slack = (1e-6 * self.bounds.abs().amax(1)).minimum(1e-2 * (high - low))  # For float32.
+        slack = 1e-6 * self.bounds.abs().amax(1)  # For float32.
+        slack = slack.minimum(1e-2 * (high - low)).where(low < high, slack)
         inside = (points >= low - slack) & (points <= high + slack)
         allowed = inside & ((points == points.round()) | ~self.integer | (not whole))
         if not allowed.all():
@@ -81,12 +90,13 @@ class Space:
         return points.clamp(low, high)
 
     def encode(self, x: Tensor) -> Tensor:
-        """Map points (..., D) to [-1, 1]."""
-        return (self._warp(x) - self._center) / self._radius
+        """Map points (..., D) to [-1, 1], without their fixed columns."""
+        return ((self._warp(x) - self._center) / self._radius)[..., self.free]
 
     def stretch(self, unit: Tensor) -> Tensor:
         """Undo `encode`, without rounding."""
-        warped = self._center + self._radius * unit
+        warped = self._center.repeat(*unit.shape[:-1], 1)
+        warped[..., self.free] += self._radius[self.free] * unit
         return warped.exp().where(self.log, warped)
 
     def decode(self, unit: Tensor) -> Tensor:
@@ -121,6 +131,10 @@ class Space:
 def _read_bounds(bounds: Any) -> Tensor:
     if isinstance(bounds, Bounds):
         bounds = list(zip(bounds.lb, bounds.ub, strict=True))
+    if isinstance(bounds, list | tuple):
+        nested = any(np.iterable(entry) and not isinstance(entry, str) for entry in bounds)
+        for entry in bounds if nested else [bounds]:
+            _refuse_choices(entry)
     pairs = as_array(bounds, "bounds").clone()
     pairs = pairs[None] if pairs.shape == (2,) else pairs
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
@@ -128,9 +142,23 @@ def _read_bounds(bounds: Any) -> Tensor:
             f"bounds have shape {tuple(pairs.shape)}. Give one pair (low, high) for each "
             "dimension, as in [(-5, 10), (0, 15)]."
         )
-    if len(pairs) > MOST_DIMENSIONS:
-        raise ValueError(
-            f"bounds have {len(pairs)} dimensions, but the network knows at most "
-            f"{MOST_DIMENSIONS}. Fix the least important ones, or search them in turn."
-        )
     return pairs
+
+
+def _refuse_choices(entry: Any) -> None:
+    """Say what to write in place of other packages' ways to declare a column."""
+    items = list(entry) if np.iterable(entry) else [entry]
+    if len(items) == 2 and not any(isinstance(item, str | bool | np.bool_) for item in items):
+        return
+    if len(items) == 3 and isinstance(items[2], str) and not isinstance(items[0], str):
+        remedy = f"Write {tuple(items[:2])}, and for a log scale list the column in `log=`."
+    else:
+        remedy = (
+            "For a choice among n values, give the bounds (0, n - 1), list the column in "
+            "`integer=` and look the value up in `f`; or use `trial.suggest_categorical` with "
+            "Optuna and `ace_sbi.optimization.ACESampler`."
+        )
+    raise ValueError(
+        f"bounds hold {entry!r}. Give one pair (low, high) of numbers for each dimension, as in "
+        f"[(-5, 10), (0, 15)]. {remedy}"
+    )

@@ -1,4 +1,4 @@
-"""What the network believes about one objective, given its evaluations."""
+"""`Surrogate`: the network's posterior of one objective and its optimum, given evaluations."""
 
 import math
 from dataclasses import replace
@@ -70,7 +70,7 @@ class Surrogate:
 
         With a prior, draws that follow it and draws that do not are pooled by Bayes' rule.
         """
-        z, log_weights = self._walk(count, prior, generator, heights)
+        z, log_weights = self._ancestral(count, prior, generator, heights)
         trust = 0.0
         if prior:
             doubting = count // 2
@@ -118,9 +118,9 @@ class Surrogate:
         return Belief(self.network, self._data())
 
     def _data(self, queries: Tensor | None = None) -> SearchData:
-        return SearchData(*self.frame.data(queries), latent_features=self.frame.clues)
+        return SearchData(*self.frame.data(queries), latent_features=self.frame.latent_features)
 
-    def _walk(
+    def _ancestral(
         self, count: int, prior: PlacePrior, generator: torch.Generator, heights: Limits
     ) -> tuple[Tensor, Tensor]:
         """Return draws of the latents, whose later half follows the prior, and its log weights."""

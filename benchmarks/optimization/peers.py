@@ -1,6 +1,6 @@
 """The optimisers that ACE is compared with, each set up as its own tutorials do.
 
-Each searches the unit cube, with `tell(x, y)` and `ask()`.
+The classes search the unit cube, with `tell(x, y)` and `ask()`.
 """
 
 import warnings
@@ -15,13 +15,22 @@ from botorch.generation import MaxPosteriorSampling
 from botorch.models import SingleTaskGP
 from botorch.optim import optimize_acqf
 from gpytorch.mlls import ExactMarginalLogLikelihood
+from optuna.samplers import CmaEsSampler, GPSampler, TPESampler
+from scipy import optimize, stats
 
-from .objectives import PRIOR_WIDTH
+from .objectives import PRIOR_WIDTH, Objective
 
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 CANDIDATES = 1000
 PRIOR_CONFIDENCE = 5  # πBO's β, which its authors set to a tenth of the budget.
+SAMPLERS = {
+    "TPE": lambda seed: TPESampler(seed=seed, multivariate=True, group=True),
+    # Its process leaves out conditional parameters, which would otherwise be drawn at random.
+    "GPSampler": lambda seed: GPSampler(seed=seed, independent_sampler=TPESampler(seed=seed)),
+    "CMA-ES": CmaEsSampler,
+}
 
 
 class RandomSearch:
@@ -42,7 +51,6 @@ class OptunaGP:
     """Optuna's `GPSampler`, which starts modelling as soon as the initial points are in."""
 
     def __init__(self, dimension: int, seed: int) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.GPSampler(
             seed=seed, n_startup_trials=1, deterministic_objective=True
         )
@@ -63,6 +71,45 @@ class OptunaGP:
         """Return the next point."""
         self.trial = self.study.ask(self.space)
         return np.array([self.trial.params[name] for name in self.space])
+
+
+class WarpedGP(OptunaGP):
+    """The same, on values that a Yeo-Johnson transform makes about normal before each step."""
+
+    def __init__(self, dimension: int, seed: int) -> None:
+        super().__init__(dimension, seed)
+        self.x, self.y = [], []
+
+    def tell(self, x: np.ndarray, y: float) -> None:
+        """Record an evaluation."""
+        self.x.append(x)
+        self.y.append(y)
+
+    def ask(self) -> np.ndarray:
+        """Return the next point."""
+        self.study, self.trial = optuna.create_study(sampler=self.study.sampler), None
+        for x, y in zip(self.x, stats.yeojohnson(stats.zscore(self.y))[0], strict=True):
+            super().tell(x, y)
+        return super().ask()
+
+
+def cobyqa(objective: Objective, start: np.ndarray, steps: int, seed: int) -> np.ndarray:
+    """Return the best value after 0 to `steps` further evaluations by SciPy's COBYQA.
+
+    It begins at the best initial point, and at a random one whenever it has converged.
+    """
+    values, random = [objective(x) for x in start], np.random.default_rng([seed, 3])
+    x, box = start[np.argmin(values)], [(0, 1)] * objective.dimension
+
+    def recorded(x: np.ndarray) -> float:
+        values.append(objective(x))
+        return values[-1]
+
+    while (left := len(start) + steps - len(values)) > 0:
+        options = {"maxfev": left, "initial_tr_radius": 0.2, "final_tr_radius": 1e-4}
+        optimize.minimize(recorded, x, method="COBYQA", bounds=box, options=options)
+        x = random.random(objective.dimension)
+    return np.minimum.accumulate(values)[len(start) - 1 :]
 
 
 class BoTorch:

@@ -210,8 +210,15 @@ def test_only_failures():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Optimizer([(0, 1)] * 11), "11 dimensions.*at most 10"),
-        (lambda: Optimizer([(0, 1), (2, 2)]), r"x1, \(2, 2\).*low below high"),
+        (lambda: Optimizer([(0, 1)] * 51), "51 dimensions.*at most 50"),
+        (lambda: Optimizer([(0, 1), (2, 1)]), r"x1, \(2, 1\).*low below high"),
+        (lambda: Optimizer([(0, 1), [False, True]]), "choice among n values"),
+        (lambda: Optimizer([False, True]), "choice among n values"),
+        (lambda: Optimizer({"kind": ["a", "b"]}), "suggest_categorical"),
+        (lambda: Optimizer([(0, 1), [16, 32, 64]]), r"\[16, 32, 64\].*choice among n values"),
+        (lambda: Optimizer([(1, 100, "log-uniform")]), r"Write \(1, 100\).*`log=`"),
+        (lambda: minimize(bowl, BOX, 20, x0=np.ones((60, 2)), y0=np.ones(60)), "counts all.*=80"),
+        (lambda: minimize(lambda a, n: a, BOX), "receives one NumPy vector of 2"),
         (lambda: Optimizer([(0, np.inf)]), "finite"),
         (lambda: Optimizer([(0, None)]), "finite"),
         (lambda: Optimizer([(0.3, 0.1 + 0.2)]), "too close"),
@@ -249,3 +256,69 @@ def test_plots():
     assert figure.axes[0].lines[1].get_ydata().tolist() == result.func_vals.tolist()
     line = plot_regret({"a": [[3, np.nan, 4, 1]], "b": [[5, 2], [3]], "c": [5]}, 1).axes[0].lines[0]
     assert line.get_ydata().tolist() == [2, 2, 2, 1e-3]
+
+
+def test_equal_bounds_fix_a_value(tmp_path):
+    bounds, prior = [(7, 7), BOX[0], (0.1, 0.1), BOX[1]], {3: stats.norm(4, 2)}
+    fixed = minimize(lambda x: bowl(x[1::2]), bounds, 12, prior=prior, log=[2], seed=0)
+    plain = minimize(bowl, BOX, 12, prior={1: prior[3]}, seed=0)
+    assert (fixed.x_iters[:, ::2] == [7, 0.1]).all()
+    assert (fixed.x_iters[:, 1::2] == plain.x_iters).all()
+    fixed.optimizer.save(tmp_path / "search")
+    assert (load(tmp_path / "search").sample_optimum(5)[0][:, 0] == 7).all()
+    assert minimize(np.sum, [(1, 1), (2, 2)]).func_vals.tolist() == [3]
+
+
+@pytest.mark.parametrize("grid", [0.1, 5])
+def test_rounded_points_do_not_stay_pending(grid):
+    optimizer = Optimizer(BOX, seed=0)
+    for count in 4, 1, 1, 3, 1:
+        x = (optimizer.ask(count) / grid).round() * grid
+        optimizer.tell(x, bowl(x))
+        assert not len(optimizer.pending)
+    asked = optimizer.ask()
+    optimizer.tell([10 if asked[0] < 2.5 else -5, 0], 1.0)
+    assert (optimizer.pending == [asked]).all()
+
+
+def test_a_function_gets_args_and_may_take_the_bounds_by_name():
+    def by_name(n, a, shift):
+        assert isinstance(n, int)
+        return bowl(np.array([a, n])) + shift
+
+    bounds, options = dict(zip("an", BOX, strict=True)), {"integer": ["n"], "args": 3, "seed": 0}
+    named = minimize(by_name, bounds, 6, **options)
+    plain = minimize(lambda x, shift: bowl(x) + shift, bounds, 6, **options)
+    assert (named.func_vals == plain.func_vals).all()
+    assert (named.func_vals == bowl(named.x_iters) + 3).all()
+
+
+def test_the_history_is_a_table_and_rows_are_paired_by_label():
+    optimizer = Optimizer({"value": (0, 1), "n": (0, 9)}, integer=["n"])
+    x = pd.DataFrame({"n": [1, 2], "value": [0.5, 0.25]}, index=["p", "q"])
+    optimizer.tell(x, pd.Series({"q": 20.0, "p": 10.0}), pd.Series({"q": 1.0, "p": -1.0}))
+    table = optimizer.to_dataframe()
+    assert table.to_dict("list") == {
+        "value": [0.5, 0.25],
+        "n": [1, 2],
+        "value_": [10, 20],
+        "constraint 0": [-1, 1],
+        "feasible": [True, False],
+    }
+    assert table["n"].dtype.kind == "i"
+    assert list(minimize(bowl, BOX, 2).to_dataframe()) == ["x0", "x1", "value"]
+
+
+@pytest.mark.parametrize("change", [{"args": 2}, {"f": lambda x, k: k * bowl(x) + 1}])
+def test_a_checkpoint_notices_a_changed_function(tmp_path, change):
+    call = {"f": lambda x, k: k * bowl(x), "bounds": BOX, "args": 1, "checkpoint": tmp_path / "run"}
+    first = minimize(**call, budget=2)
+    with pytest.raises(ValueError, match=r"has changed.*allow_changed=True"):
+        minimize(**call | change, budget=3)
+    minimize(**call | change, budget=3, allow_changed=True)
+    assert (minimize(**call | change, budget=4).func_vals[:2] == first.func_vals).all()
+
+
+def test_a_checkpoint_without_a_fingerprint_goes_on(tmp_path):
+    told(4).save(tmp_path / "run")
+    assert (minimize(bowl, BOX, 5, checkpoint=tmp_path / "run").x_iters[:4] == told(4).x).all()

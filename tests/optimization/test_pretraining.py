@@ -11,7 +11,7 @@ from ace_sbi import Optimizer, load
 from ace_sbi._random import generator_for
 from ace_sbi.optimization.frame import Frame
 from ace_sbi.optimization.pretraining import __main__ as command
-from ace_sbi.optimization.pretraining.functions import Dice, Functions
+from ace_sbi.optimization.pretraining.functions import BatchGenerator, Functions
 from ace_sbi.optimization.pretraining.searches import search
 from ace_sbi.optimization.pretraining.task import SearchTask
 from ace_sbi.optimization.surrogate import pretrained
@@ -19,7 +19,7 @@ from ace_sbi.optimization.surrogate import pretrained
 
 @pytest.fixture
 def functions():
-    return Functions(Dice(300, generator_for(0)))
+    return Functions(BatchGenerator(300, generator_for(0)))
 
 
 def test_the_optimum_is_the_minimum(functions):

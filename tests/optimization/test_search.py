@@ -157,3 +157,31 @@ def test_two_thousand_points_still_gain():
     for _ in range(10):
         optimizer.tell(x := optimizer.ask(), ((x - 0.2) ** 2).sum())
     assert optimizer.best()[1] < optimizer.y[:2000].min() / 10
+
+
+def test_a_plain_bowl_is_solved_to_many_digits():
+    assert (
+        minimize(lambda x: ((x - np.linspace(-0.5, 0.7, 5)) ** 2).sum(), [(-2, 2)] * 5).fun < 1e-10
+    )
+
+
+def test_leaves_a_local_minimum_that_a_prior_points_to():
+    def styblinski_tang(x):
+        return (x**4 - 16 * x**2 + 5 * x).sum() / 2
+
+    prior = dict.fromkeys((0, 1), stats.norm(2.7468, 1))
+    assert minimize(styblinski_tang, [(-5, 5)] * 2, 100, prior=prior).fun < -77  # The next is -64.
+
+
+def test_many_dimensions_with_integers_failures_and_batches():
+    center = np.linspace(-3, 3, 14).round()
+    optimizer = Optimizer([(-5, 5)] * 14, integer=[0, 1], prior={13: stats.norm(3, 2)}, seed=0)
+    for count in [3] * 8 + [1] * 40:
+        x = optimizer.ask(count)
+        optimizer.tell(x, np.where(x[:, 5] > 3, np.nan, ((x - center) ** 2).sum(1)))
+    assert len(np.unique(optimizer.x, axis=0)) == 64
+    point, value = optimizer.best()
+    assert value < 10  # The best of as many uniform points is about 70.
+    assert optimizer.predict(point)[1].item() == pytest.approx(value, abs=3)
+    with pytest.raises(ValueError, match="at most 10 dimensions"):
+        optimizer.sample_optimum(5)

@@ -17,7 +17,7 @@ WAVES, WELLS = 48, 6
 OVERHANG = 0.15  # A place this far beyond the box stands for one on its boundary.
 
 
-class Dice:
+class BatchGenerator:
     """Random numbers of shape (B, *shape), where the shape is (1, 1) unless it is given."""
 
     def __init__(self, count: int, generator: torch.Generator) -> None:
@@ -48,15 +48,15 @@ class Dice:
 class Valley:
     """A bowl that may be stretched, rotated, bent, and steeper on one side."""
 
-    def __init__(self, dice: Dice, relevant: Tensor) -> None:
+    def __init__(self, random: BatchGenerator, relevant: Tensor) -> None:
         size = relevant.sum(-1, keepdim=True)
-        mixing = dice.chance(0.5) * dice.between(0.3, 5) * dice.normal(D, D) / size.sqrt()
+        mixing = random.chance(0.5) * random.between(0.3, 5) * random.normal(D, D) / size.sqrt()
         self.map = (torch.eye(D).float() + mixing) * relevant
         self.map /= self.map.mul(relevant.mT).norm(dim=1, keepdim=True).clamp_min(1e-6)
-        self.bend = dice.chance(0.35) * dice.between(0.5, 5) * dice.normal(1, D) * relevant
-        self.skew = dice.chance(0.4) * 0.6 * dice.signed(1, D)
-        self.stretch = (dice.between(0.1, 2) * dice.normal(1, D)).exp()
-        self.power = dice.between(1, 4).where(dice.chance(0.35), 2.0)
+        self.bend = random.chance(0.35) * random.between(0.5, 5) * random.normal(1, D) * relevant
+        self.skew = random.chance(0.4) * 0.6 * random.signed(1, D)
+        self.stretch = (random.between(0.1, 2) * random.normal(1, D)).exp()
+        self.power = random.between(1, 4).where(random.chance(0.35), 2.0)
 
     def __call__(self, offset: Tensor) -> Tensor:
         u = offset @ self.map
@@ -71,17 +71,21 @@ class Hills:
     The process is a sum of waves. It is smooth or rough, and may be a sum over the axes.
     """
 
-    def __init__(self, dice: Dice, relevant: Tensor) -> None:
-        size, additive = relevant.sum(-1, keepdim=True), dice.chance(0.35)
-        axis = one_hot((dice.uniform(WAVES, D) * relevant).argmax(-1), D)
-        length = 0.33 * (0.6 * dice.normal() + 0.5 * dice.chance(0.6) * dice.normal(1, D)).exp()
-        roughness = dice.normal(WAVES, 4).square().mean(-1, keepdim=True).rsqrt()
-        self.waves = dice.normal(WAVES, D) * axis.where(additive, relevant / size.sqrt()) / length
-        self.waves *= roughness.where(dice.chance(0.6), 1.0)
+    def __init__(self, random: BatchGenerator, relevant: Tensor) -> None:
+        size, additive = relevant.sum(-1, keepdim=True), random.chance(0.35)
+        axis = one_hot((random.uniform(WAVES, D) * relevant).argmax(-1), D)
+        length = (
+            0.33 * (0.6 * random.normal() + 0.5 * random.chance(0.6) * random.normal(1, D)).exp()
+        )
+        roughness = random.normal(WAVES, 4).square().mean(-1, keepdim=True).rsqrt()
+        self.waves = random.normal(WAVES, D) * axis.where(additive, relevant / size.sqrt()) / length
+        self.waves *= roughness.where(random.chance(0.6), 1.0)
 
         cells = (2 / length / size.sqrt().where(~additive, 1.0)).clamp_min(1).log() * relevant
-        depth = (2 * (1 + cells.sum(-1, keepdim=True))).sqrt() * (0.6 + 0.5 * dice.uniform()) + 0.8
-        even, odd = (dice.normal(WAVES, 2) / WAVES**0.5).chunk(2, -1)
+        depth = (2 * (1 + cells.sum(-1, keepdim=True))).sqrt() * (
+            0.6 + 0.5 * random.uniform()
+        ) + 0.8
+        even, odd = (random.normal(WAVES, 2) / WAVES**0.5).chunk(2, -1)
         self.even = even - even.mean(1, keepdim=True) - depth / WAVES
         gram = self.waves.mT @ self.waves + 1e-4 * torch.eye(D).float()
         self.odd = odd - self.waves @ torch.linalg.solve(gram, self.waves.mT @ odd)
@@ -94,12 +98,12 @@ class Hills:
 class Ripples:
     """A few regular waves, along the axes or across them, with a common trough."""
 
-    def __init__(self, dice: Dice, relevant: Tensor) -> None:
-        slanted = dice.normal(2 * D, D) / relevant.sum(-1, keepdim=True).sqrt()
-        directions = slanted.where(dice.chance(0.35), torch.eye(D).float().repeat(2, 1))
-        self.waves = directions * dice.between(2, 40) * (0.3 * dice.normal(2 * D, 1)).exp()
-        self.heights = dice.between(0.3, 1, 2 * D, 1)
-        self.heights[:, D:] *= dice.chance(0.4)
+    def __init__(self, random: BatchGenerator, relevant: Tensor) -> None:
+        slanted = random.normal(2 * D, D) / relevant.sum(-1, keepdim=True).sqrt()
+        directions = slanted.where(random.chance(0.35), torch.eye(D).float().repeat(2, 1))
+        self.waves = directions * random.between(2, 40) * (0.3 * random.normal(2 * D, 1)).exp()
+        self.heights = random.between(0.3, 1, 2 * D, 1)
+        self.heights[:, D:] *= random.chance(0.4)
 
     def __call__(self, offset: Tensor) -> Tensor:
         return (offset @ self.waves.mT).sin().square() @ self.heights
@@ -108,13 +112,15 @@ class Ripples:
 class Wells:
     """A plateau with a few wells, of which the deepest is at the optimum."""
 
-    def __init__(self, dice: Dice, relevant: Tensor, optimum: Tensor) -> None:
-        self.centers = (0.9 * dice.signed(WELLS, D) - optimum) * relevant
-        self.depths = 0.98 * dice.uniform(1, WELLS) * dice.chance(dice.uniform(), 1, WELLS)
+    def __init__(self, random: BatchGenerator, relevant: Tensor, optimum: Tensor) -> None:
+        self.centers = (0.9 * random.signed(WELLS, D) - optimum) * relevant
+        self.depths = 0.98 * random.uniform(1, WELLS) * random.chance(random.uniform(), 1, WELLS)
         self.centers[:, 0], self.depths[..., 0] = 0, 1
-        spread = 0.4 * dice.normal() + 0.3 * dice.normal(WELLS, 1) + 0.5 * dice.normal(WELLS, D)
+        spread = (
+            0.4 * random.normal() + 0.3 * random.normal(WELLS, 1) + 0.5 * random.normal(WELLS, D)
+        )
         self.widths = 0.45 * relevant.sum(-1, keepdim=True) ** 0.4 * spread.exp()
-        self.wide = dice.chance(0.35)
+        self.wide = random.chance(0.35)
 
     def __call__(self, offset: Tensor) -> Tensor:
         squares = ((offset[:, :, None] - self.centers[:, None]) / self.widths[:, None]).square()
@@ -132,40 +138,40 @@ class Functions:
         noise: (B, 1, 1), the standard deviation of an evaluation's error.
     """
 
-    def __init__(self, dice: Dice) -> None:
-        self.dice = dice
-        self.active = torch.arange(D) <= (D * dice.uniform()).long()
-        lots = dice.uniform(1, D) * self.active
-        relevant = self.active & (lots >= 0.6 * dice.chance(0.2) * lots.amax(-1, keepdim=True))
+    def __init__(self, random: BatchGenerator) -> None:
+        self.random = random
+        self.active = torch.arange(D) <= (D * random.uniform()).long()
+        lots = random.uniform(1, D) * self.active
+        relevant = self.active & (lots >= 0.6 * random.chance(0.2) * lots.amax(-1, keepdim=True))
         self.relevant = relevant.float()
 
-        inner = dice.signed(1, D).lerp(dice.signed(1, D), 0.5 * dice.chance(0.5).float())
-        bounded = dice.chance(0.15) & dice.chance(1.2 * dice.uniform(), 1, D) & relevant
+        inner = random.signed(1, D).lerp(random.signed(1, D), 0.5 * random.chance(0.5).float())
+        bounded = random.chance(0.15) & random.chance(1.2 * random.uniform(), 1, D) & relevant
         self.place = (inner.sign() + OVERHANG * inner).where(bounded, inner) * self.active
         self.optimum = self.place.clamp(-1, 1)
-        self.slopes = (bounded * dice.between(0.02, 1, 1, D)).mT
+        self.slopes = (bounded * random.between(0.02, 1, 1, D)).mT
 
         self.terms = (
-            Valley(dice, self.relevant),
-            Hills(dice, self.relevant),
-            Ripples(dice, self.relevant),
-            Wells(dice, self.relevant, self.optimum),
+            Valley(random, self.relevant),
+            Hills(random, self.relevant),
+            Ripples(random, self.relevant),
+            Wells(random, self.relevant, self.optimum),
         )
-        lots = dice.uniform(1, 4) / torch.tensor([0.55, 0.5, 0.33, 0.2]).float()
+        lots = random.uniform(1, 4) / torch.tensor([0.55, 0.5, 0.33, 0.2]).float()
         used = (lots < 1) | (lots == lots.amin(-1, keepdim=True))
-        weights = used * dice.normal(1, 4).exp() * torch.tensor([1, 0.8, 0.3, 1]).float()
+        weights = used * random.normal(1, 4).exp() * torch.tensor([1, 0.8, 0.3, 1]).float()
         weights /= weights.sum(-1, keepdim=True)
         weights[..., 0] += 0.01  # Hills and ripples have other zeros.
-        typical = self._terms(self._offset(dice.signed(8, D))).mean(1, keepdim=True)
+        typical = self._terms(self._offset(random.signed(8, D))).mean(1, keepdim=True)
         self.weights = (weights / (typical + 1e-9)).mT
 
-        self.power = (0.5 * dice.chance(0.4) * dice.normal()).exp()
-        self.steepening = dice.chance(0.2) * dice.between(1, 1000)
-        self.flattening = dice.chance(0.25) * dice.between(0.3, 15) * (self.steepening == 0)
-        self.step = dice.chance(0.03) * dice.between(0.002, 0.05) * self._warp(1.0)
-        self.noise = dice.chance(0.2) * dice.between(0.005, 0.5) * self._warp(0.5)
-        self.cliff = (dice.chance(0.06) * dice.normal(1, D) * dice.chance(0.6, 1, D)).mT
-        self.cliff_distance = 0.6 * dice.uniform() + 1e-3
+        self.power = (0.5 * random.chance(0.4) * random.normal()).exp()
+        self.steepening = random.chance(0.2) * random.between(1, 1000)
+        self.flattening = random.chance(0.25) * random.between(0.3, 15) * (self.steepening == 0)
+        self.step = random.chance(0.03) * random.between(0.002, 0.05) * self._warp(1.0)
+        self.noise = random.chance(0.2) * random.between(0.005, 0.5) * self._warp(0.5)
+        self.cliff = (random.chance(0.06) * random.normal(1, D) * random.chance(0.6, 1, D)).mT
+        self.cliff_distance = 0.6 * random.uniform() + 1e-3
 
     def __call__(self, x: Tensor) -> Tensor:
         """Return the values (B, N) at places (B, N, D), without noise or failures."""
@@ -177,7 +183,7 @@ class Functions:
         """Return the true values, and those that a search sees. Both are NaN beyond a cliff."""
         failed = (x - self.optimum) * self.active @ self.cliff > self.cliff_distance
         values = self(x).masked_fill(failed[..., 0], torch.nan)
-        return values, values + self.noise[:, 0] * self.dice.normal(x.shape[1])
+        return values, values + self.noise[:, 0] * self.random.normal(x.shape[1])
 
     def _offset(self, x: Tensor) -> Tensor:
         return (x - self.optimum) * self.relevant

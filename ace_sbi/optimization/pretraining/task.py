@@ -12,11 +12,11 @@ from ...training import LogLoss, NetworkSource, Settings
 from ...variables import Batch
 from ..embedding import SearchData, SearchEmbedding
 from ..frame import MOST_POINTS, VALUE, Frame, declare
-from .functions import Dice, Functions
+from .functions import BatchGenerator, Functions
 from .searches import next_places, search
 
 USUAL_POINTS = 70
-QUERIES, PROMISING, RIVALS = 26, 8, 40
+QUERIES, PROMISING, CANDIDATES = 26, 8, 40
 BLUR = 0.004  # In heights. Exact ties would otherwise reward spikes without end.
 
 
@@ -54,35 +54,35 @@ class SearchTask(NetworkSource):
         return self._pose(1024, 40, generator_for(0))
 
     def _pose(self, size: int, count: int, generator: torch.Generator) -> Batch:
-        dice = Dice(size, generator)
-        functions = Functions(dice)
+        random = BatchGenerator(size, generator)
+        functions = Functions(random)
         x, y = search(functions, count)
         frame = Frame(x.double(), y.double(), functions.active.sum(-1).double())
-        queries = _queries(dice, frame, x, y, functions.active)
+        queries = _queries(random, frame, x, y, functions.active)
 
         heights, covariates = frame.data(queries.double())
         truth = frame.height(functions.evaluate(queries)[0].double())
-        heights[:, count:, 0] = truth + BLUR * dice.normal(QUERIES)
-        value = frame.height(torch.zeros_like(frame.lowest)) + BLUR * dice.normal(1)
+        heights[:, count:, 0] = truth + BLUR * random.normal(QUERIES)
+        value = frame.height(torch.zeros_like(frame.lowest)) + BLUR * random.normal(1)
         place = frame.step(functions.place.double()).where(functions.active, torch.nan)
         latents = torch.cat([functions.noise[:, 0] > 0, value, place[:, 0]], 1)
 
-        data = SearchData(heights, covariates, latents, latent_features=frame.clues)
+        data = SearchData(heights, covariates, latents, latent_features=frame.latent_features)
         batch = data.encode_examples(self.schema)
         # Max-value entropy search conditions on the optimal value.
-        batch.latent_context[:, VALUE] = dice.chance(0.1, 1)[:, 0]
+        batch.latent_context[:, VALUE] = random.chance(0.1, 1)[:, 0]
         target = (torch.arange(count + QUERIES) >= count)[:, None].expand_as(batch.context)
         return replace(batch, context=~target, target=target)
 
 
-def _queries(dice: Dice, frame: Frame, x: Tensor, y: Tensor, active: Tensor) -> Tensor:
+def _queries(random: BatchGenerator, frame: Frame, x: Tensor, y: Tensor, active: Tensor) -> Tensor:
     """Choose places (B, QUERIES, D) at which to predict, by the evaluations alone."""
-    count = QUERIES - PROMISING + RIVALS
-    places = next_places(dice, x, y, count, 0.2, dice.between(0.2, 1.5, count, 1)) * active
-    plain, rivals = places.split([QUERIES - PROMISING, RIVALS], 1)
+    count = QUERIES - PROMISING + CANDIDATES
+    places = next_places(random, x, y, count, 0.2, random.between(0.2, 1.5, count, 1)) * active
+    plain, candidates = places.split([QUERIES - PROMISING, CANDIDATES], 1)
     # Asking at an evaluated place teaches the network to take out noise.
     plain[:, 0], plain[:, 1] = frame.best[:, 0], x[:, -1]
     # A search picks the places that look best, so that is where the guesses need most doubt.
-    hopes = frame.guesses(rivals.double())[:2].mean((0, 2))
+    hopes = frame.guesses(candidates.double())[:2].mean((0, 2))
     chosen = hopes.topk(PROMISING, largest=False).indices
-    return torch.cat([plain, rivals.take_along_dim(chosen[..., None], 1)], 1)
+    return torch.cat([plain, candidates.take_along_dim(chosen[..., None], 1)], 1)
