@@ -8,6 +8,7 @@ import torch
 
 from .._random import generator_for
 from ..likelihood import informative_gaps
+from ..network.defaults import MOST_PATCHES, redundancy
 from ..priors import Prior
 from ..variables import Data, Grid, Latent, Points, Scale, Schema
 from .data import DataFormat, Simulations, read_kinds
@@ -28,9 +29,7 @@ def declare(
         bounds = tuple((float(c[c.isfinite()].min()), float(c[c.isfinite()].max())) for c in places)
         layout = Points(bounds, form.channels, form.exchangeable)
     else:
-        sides = form.sides
-        patch = (_patch(sides[0], form.channels),) if len(sides) == 1 else (1,) * len(sides)
-        layout = Grid(sides, patch, form.channels)
+        layout = Grid(form.sides, (1,) * len(form.sides), form.channels)
     # The entries of a vector may be unlike one another. Points and pixels are alike.
     by_entry = layout.ordered and form.spatial_dims == 1
     columns = data.x.flatten(1) if by_entry else data.x.reshape(-1, form.channels)
@@ -42,6 +41,11 @@ def declare(
     schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
     if form.spatial_dims > 1:  # The rarest pixels, such as a star's, may matter most.
         return replace(schema, scale=schema.scale.reaching(everything))
+    if isinstance(layout, Grid):
+        patch = _patch(
+            *layout.shape, layout.channels, redundancy(layout, data[:2000].encode(schema))
+        )
+        schema = replace(schema, layout=replace(layout, patch=(patch,)))
     # Rounds differ in their parameters, so gaps that differ between them would seem to be data.
     gaps = informative_gaps(schema, data[simulations.round == simulations.round.min()])
     return replace(schema, gap_columns=tuple(gaps.tolist()))
@@ -56,10 +60,14 @@ def still_fits(schema: Schema, data: Data) -> bool:
     return bool(columns.float().mean(0).max() < 0.01)
 
 
-def _patch(length: int, channels: int) -> int:
+def _patch(length: int, channels: int, overlap: float) -> int:
     """Return how many points share a token. Fewer are more accurate, and more are faster.
 
-    The size of a token and the number of tokens both grow as the root of the length.
+    Neighbours that say much the same lose little by sharing one. Long data have wider patches, to
+    keep within a budget of tokens, and past the widest their tokens are pooled.
     """
-    points = min(round(math.sqrt(length / channels / 2)), VALUES_IN_A_TOKEN // channels)
+    harmless = min(math.sqrt(0.6 * length / channels), max(2, min(overlap, 4) / channels))
+    points = min(
+        max(round(harmless), math.ceil(length / MOST_PATCHES)), VALUES_IN_A_TOKEN // channels
+    )
     return max(1, points, math.ceil(length / MOST_TOKENS))

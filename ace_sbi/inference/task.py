@@ -17,7 +17,7 @@ from ..variables import Batch, Schema
 from .atomic import AtomicLoss, AtomPool
 from .data import Simulations
 
-TOKENS_IN_A_BATCH = 2048
+TOKENS_IN_A_BATCH, MOST_TOKENS_IN_A_BATCH = 2560, 20_000
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
 EVEN_STEPS = 800
 
@@ -59,9 +59,9 @@ class SimulationTask(NetworkSource):
         ours = architecture is None or architecture.embedding is None
         if ours and LinearPath.suits(schema, self.examples[training_rows[:MOST_ROWS]]):
             self.architecture = replace(self.architecture, skip=LinearPath)
-        if has_likelihood(simulations, len(training_rows)):  # It takes the data head's place.
-            self.architecture = replace(self.architecture, data_components=0)
-            self.masking = Masking(whole=0.25, all_known=0)
+        if has_likelihood(simulations, len(training_rows)):
+            # It predicts the data. The data head's loss stays, since it delays overfitting.
+            self.masking = Masking(whole=0.2, all_known=0)
         if simulations.proposed.any():
             self.atoms, self.criterion = AtomPool.of(schema, prior, simulations), AtomicLoss()
             self.masking = replace(
@@ -113,7 +113,13 @@ def _settings(examples: Batch, summaries: int | None) -> Settings:
     # A token that is pooled costs about a tenth of one that attends.
     cost = latents + (tokens if summaries is None else summaries + tokens / 10)
     return Settings(
-        batch_size=round(min(256, max(32, min(TOKENS_IN_A_BATCH / cost, count / 8)))),
+        batch_size=round(
+            min(
+                256,
+                max(32, MOST_TOKENS_IN_A_BATCH / tokens),
+                max(64, min(TOKENS_IN_A_BATCH / cost, count / 8)),
+            )
+        ),
         # With many parameters, the loss lies flat until each has found its part of the data.
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),

@@ -22,7 +22,7 @@ class Architecture:
         layers: The number of transformer blocks.
         heads: The number of attention heads.
         components: The number of normal distributions in the mixture of each latent.
-        data_components: The same for each value of the data. With 0 there is no data head.
+        data_components: The same for each value of the data.
         embedding: A subclass of `Embedding`, or a `functools.partial` of one with its options.
             By default it is chosen from the data.
         data_head: The same for `DataHead`. By default it is the embedding's own.
@@ -45,10 +45,8 @@ class Architecture:
     skip: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("width", "layers", "heads", "components"):
+        for name in ("width", "layers", "heads", "components", "data_components"):
             vars(self)[name] = as_count(getattr(self, name), name)
-        if self.data_components:
-            vars(self)["data_components"] = as_count(self.data_components, "data_components")
         if self.width % self.heads:
             raise ValueError(
                 f"width is {self.width}, but must be a multiple of {self.heads} heads."

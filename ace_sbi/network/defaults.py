@@ -37,7 +37,7 @@ def _embedding(layout: Any, examples: Batch) -> Factory:
 def _(layout: Grid, examples: Batch) -> Factory:
     tokens, latents = examples.context.shape[1], examples.latents.shape[1]
     return partial(
-        SeriesEmbedding if is_series(layout, examples) else PatchEmbedding,
+        SeriesEmbedding if redundancy(layout, examples) > 2 else PatchEmbedding,
         summaries=8 if tokens > MOST_PATCHES else None,
         # Many latents take long to find their parts of the data by attention alone.
         linear_view=latents > 5 and examples.context[0].numel() <= MOST_IN_LINEAR_VIEW,
@@ -50,11 +50,11 @@ def _(layout: Points, examples: Batch) -> Factory:
     return partial(PointEmbedding, summaries=4 if layout.independent else 16 if many else None)
 
 
-def is_series(layout: Grid, examples: Batch) -> bool:
-    """Tell whether a neighbour leaves under half as much unexplained as a distant value does."""
+def redundancy(layout: Grid, examples: Batch) -> float:
+    """Return how many times less of a value its neighbour leaves unexplained than a distant one."""
     length = layout.shape[0]
     if len(layout.shape) > 1 or length < 4:
-        return False
+        return 1.0
     examples = examples[:2000]
     scores = examples.features[..., 1:].where(examples.context[..., None], float("nan"))
     scores = layout.join(scores - scores.nanmean(0))
@@ -64,4 +64,4 @@ def is_series(layout: Grid, examples: Batch) -> bool:
         signs = (late * early).nanmean(0).sign()
         return float((late - signs * early).square().nanmean())
 
-    return unexplained(1) < max(unexplained(length // 2), unexplained(length // 3)) / 2
+    return max(unexplained(length // 2), unexplained(length // 3)) / (unexplained(1) + 1e-9)

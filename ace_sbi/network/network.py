@@ -42,9 +42,7 @@ class Network(nn.Module):
         self.norm = nn.LayerNorm(self.width)
         self.latent_head = LatentHead(schema, self.width, architecture.components)
         head = architecture.data_head or self.embedding.data_head
-        self.data_head: DataHead | None = None
-        if head is not None and architecture.data_components:
-            self.data_head = head(schema, architecture)
+        self.data_head: DataHead | None = None if head is None else head(schema, architecture)
         self.skip = architecture.skip and architecture.skip(schema, architecture)
         self.float()
 

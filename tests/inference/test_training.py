@@ -72,7 +72,7 @@ def test_interrupted_training_goes_on_to_the_same_result(shift, tmp_path, monkey
 
     def interrupt_once(self, loss, rate, decay, step):
         steps.extend([step] * isinstance(self.network, Network))
-        if len(steps) == 8:
+        if len(steps) == 20:
             raise KeyboardInterrupt
         descend(self, loss, rate, decay, step)
 
