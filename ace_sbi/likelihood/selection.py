@@ -22,7 +22,7 @@ LAGS, BAND, MEMORY = 8, 24, 12
 ROWS_FOR_WARP, ROWS_FOR_EDGES = 2000, 4000
 MOST_EDGES = 16  # Columns in which to look for hard edges.
 TRIAL_STEPS, RACE_STEPS = 200, 300
-LATER_RATE = 0.4
+LATER_RATE, LARGE_GAIN = 0.4, 0.1
 SETTLED = 0.025  # The most nats a value that a settled law gains in the second half of a race.
 # The gains, in nats for each value, that are worth what a part costs in time.
 WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
@@ -95,7 +95,10 @@ class Search:
 
     def train(self, **settings: Any) -> list[float]:
         """Train all the weights further, and return the validation losses on the way."""
-        density, history = self._fit(self.density.resized(self.density.structure), **settings)
+        density = self.density.resized(self.density.structure)
+        if density.width:  # Units that dropout has drowned get another chance.
+            density.law.trunk.log_dropout.data.clamp_(max=-1.5)
+        density, history = self._fit(density, **settings)
         self._keep(density)
         return history.validation_loss
 
@@ -110,10 +113,10 @@ class Search:
     def grow(self, worth: float, **parts: Any) -> None:
         """Add parts and train on, if in a trial they surely gain `worth` nats a value."""
         larger = self.trial(TRIAL_STEPS, **parts)
-        if self._sure_gain(larger) > worth:
+        if (gain := self._sure_gain(larger)) > worth:
             self._keep(larger)
-            # The full rate would undo the precision of a network that has been trained.
-            share = 1.0 if "width" in parts else LATER_RATE
+            # After a small gain, the full rate would undo the precision already reached.
+            share = 1.0 if "width" in parts else min(1.0, max(LATER_RATE, gain / LARGE_GAIN))
             self.train(learning_rate=share * self.task.settings.learning_rate)
 
     def prune(self) -> None:
