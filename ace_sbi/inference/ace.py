@@ -18,7 +18,6 @@ from .._random import seed_or_draw, seeded
 from .._tables import as_table
 from .._warnings import warn
 from ..engine.storage import with_prefix
-from ..likelihood import has_likelihood, learn_likelihood
 from ..network import Architecture, Network
 from ..network.embeddings import ModuleEmbedding
 from ..priors import Prior
@@ -34,15 +33,21 @@ from .data import (
     pair_with_parameters,
     read_simulations,
 )
-from .declaration import declare, still_fits
 from .diagnostics import nearest_parameters
 from .estimator import ACEEstimator
-from .fields import FieldTask
-from .options import TrainOptions, refuse
+from .fitting import (
+    CURVES,
+    FieldTask,
+    SimulationTask,
+    TrainOptions,
+    declare,
+    empty_summary,
+    extend_summary,
+    refuse,
+    still_fits,
+)
 from .posterior import ACEPosterior
 from .record import Record
-from .summary import CURVES, empty_summary, extend_summary
-from .task import SimulationTask
 from .unfamiliar import Familiar
 
 FEW_SIMULATIONS = 100  # For each parameter.
@@ -260,27 +265,23 @@ class ACE:
             bool(appended.proposed.any()),
             simulations[validation[:MOST_HELD_OUT]],
         )
-        correction, schema, data = None, network.schema, simulations.data
-        if has_likelihood(data, len(training)):
-            capped = settings.max_steps if max_num_epochs else None
-            likelihood = learn_likelihood(
-                schema,
-                data,
-                training,
-                validation,
-                gap_columns=schema.gap_columns,
-                max_steps=capped,
-                seed=history.seed,
-                progress=self._progress,
-            )
-            assert likelihood is not None
-            correction = Correction.choose(network, self._prior, likelihood, held_out)
+        correction = Correction.learn(
+            network,
+            self._prior,
+            simulations,
+            (training, validation),
+            max_steps=settings.max_steps if max_num_epochs else None,
+            seed=history.seed,
+            progress=self._progress,
+        )
         record = Record(
             prior=self._prior,
             format=form,
             held_out=held_out.data,
             correction=correction,
-            neighbours=nearest_parameters(schema, held_out.data, data[training]),
+            neighbours=nearest_parameters(
+                network.schema, held_out.data, simulations[training].data
+            ),
             double=self._double,
             most_points=int(simulations.present.flatten(1).sum(1).max()),
             had_rounds=had_rounds,

@@ -11,11 +11,11 @@ from .._random import generator_for, integers, uniform
 from .._threads import one_thread
 from ..engine import Belief, Draws, LikelihoodFactor
 from ..engine.storage import with_prefix
-from ..likelihood import LearnedLikelihood
+from ..likelihood import LearnedLikelihood, learn_likelihood
 from ..network import Network
 from ..priors import Prior
 from ..variables import Data, Schema
-from .data import Simulations
+from .data import MOST_HELD_OUT, Simulations
 
 STRENGTHS = torch.linspace(0, 1, 21, dtype=torch.float64)
 CONTRASTS = 127  # The draws among which each true parameter is to be picked out.
@@ -58,6 +58,28 @@ class Correction(LikelihoodFactor):
         return whole + (half - whole) * (2 * missing).clamp(0, 1)
 
     @classmethod
+    def learn(
+        cls,
+        network: Network,
+        prior: Prior,
+        simulations: Simulations,
+        rows: tuple[Tensor, Tensor],
+        **options: Any,
+    ) -> Self | None:
+        """Learn the likelihood and choose its strength, unless the data are too large for one.
+
+        Args:
+            network, prior: The trained transformer, and its training prior.
+            simulations, rows: All simulations, and those rows to train and to validate on.
+            options: Those of `learn_likelihood`.
+        """
+        schema = network.schema
+        likelihood = learn_likelihood(
+            schema, simulations.data, *rows, gap_columns=schema.gap_columns, **options
+        )
+        return likelihood and cls.choose(network, prior, likelihood, simulations[rows[1]])
+
+    @classmethod
     @one_thread()
     def choose(
         cls, network: Network, prior: Prior, likelihood: LearnedLikelihood, held_out: Simulations
@@ -65,7 +87,9 @@ class Correction(LikelihoodFactor):
         """Choose the strengths under which the held-out parameters are most probable."""
         values = float(held_out.x.isfinite().flatten(1).sum(1).double().mean())
         self, generator = cls(prior, likelihood, [0.0, 0.0], values), generator_for(0)
-        held_out = held_out[: max(FEWEST_TO_CHOOSE, int(VALUES_TO_CHOOSE / values))]
+        held_out = held_out[
+            : min(MOST_HELD_OUT, max(FEWEST_TO_CHOOSE, int(VALUES_TO_CHOOSE / values)))
+        ]
         hidden = uniform(generator, *held_out.x.shape) < 0.5
         whole = self._best_strength(network, held_out, generator)
         gapped = network.embedding.reads_gaps and values > 1

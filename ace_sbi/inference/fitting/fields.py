@@ -7,14 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._random import generator_for
-from ..network import Architecture, Network, complete_architecture
-from ..network.embeddings import FieldEmbedding
-from ..network.heads import PixelHead
-from ..priors import Prior
-from ..training import FieldMasking, History
-from ..variables import Batch, Schema
-from .data import Simulations
+from ..._random import generator_for
+from ...network import Architecture, Network, complete_architecture
+from ...network.embeddings import FieldEmbedding
+from ...network.heads import PixelHead
+from ...priors import Prior
+from ...training import FieldMasking, History
+from ...variables import Batch, Schema
+from ..data import Simulations
 from .task import SimulationTask
 
 MOST_REGRESSED = 5000  # Simulations. More would barely improve the embedding's regressions.

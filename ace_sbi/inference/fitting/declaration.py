@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 
-from .._random import generator_for
-from ..likelihood import informative_gaps
-from ..network.defaults import MOST_PATCHES, redundancy
-from ..priors import Prior
-from ..variables import Data, Grid, Latent, Points, Scale, Schema
-from .data import DataFormat, Simulations, read_kinds
-from .unfamiliar import FAR_LOCATION
+from ..._random import generator_for
+from ...likelihood import informative_gaps
+from ...network.defaults import MOST_PATCHES, redundancy
+from ...priors import Prior
+from ...variables import Data, Grid, Latent, Points, Scale, Schema
+from ..data import DataFormat, Simulations, read_kinds
+from ..unfamiliar import FAR_LOCATION
 
 MOST_ROWS_FOR_SCALE = 200_000
 VALUES_IN_A_TOKEN, MOST_TOKENS = 8, 1024
@@ -43,7 +43,7 @@ def declare(
         return replace(schema, scale=schema.scale.reaching(everything))
     if isinstance(layout, Grid):
         patch = _patch(
-            *layout.shape, layout.channels, redundancy(layout, data[:2000].encode(schema))
+            layout.shape[0], layout.channels, redundancy(layout, data[:2000].encode(schema))
         )
         schema = replace(schema, layout=replace(layout, patch=(patch,)))
     # Rounds differ in their parameters, so gaps that differ between them would seem to be data.

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from .._random import integers
-from ..network import Network
-from ..priors import Prior
-from ..training import LogLoss
-from ..variables import Batch, Rows, Schema
-from .data import Simulations
+from ..._random import integers
+from ...network import Network
+from ...priors import Prior
+from ...training import LogLoss
+from ...variables import Batch, Rows, Schema
+from ..data import Simulations
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..training import History, Settings
-from .correction import Correction
+from ...training import History, Settings
+from ..correction import Correction
 
 Summary = dict[str, list[Any]]
 

@@ -6,16 +6,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._random import generator_for, integers
-from ..likelihood import has_likelihood
-from ..network import Architecture, LinearPath, Network, complete_architecture
-from ..network.linear import MOST_ROWS
-from ..priors import Prior
-from ..training import History, Masking, NetworkSource, Settings
-from ..training.schedule import COOL_SHARE
-from ..variables import Batch, Schema
+from ..._random import generator_for, integers
+from ...likelihood import has_likelihood
+from ...network import Architecture, LinearPath, Network, complete_architecture
+from ...network.linear import MOST_ROWS
+from ...priors import Prior
+from ...training import History, Masking, NetworkSource, Settings
+from ...training.schedule import COOL_SHARE
+from ...variables import Batch, Schema
+from ..data import Simulations
 from .atomic import AtomicLoss, AtomPool
-from .data import Simulations
 
 TOKENS_IN_A_BATCH, MOST_TOKENS_IN_A_BATCH = 2560, 20_000
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
@@ -44,11 +44,8 @@ class SimulationTask(NetworkSource):
         architecture: Architecture | None,
         earlier_steps: int,
     ) -> None:
-        self.schema, self.training_rows, self.validation_rows = (
-            schema,
-            training_rows,
-            validation_rows,
-        )
+        self.schema = schema
+        self.training_rows, self.validation_rows = training_rows, validation_rows
         self.examples = simulations.data.encode_examples(schema)
         self.stored = self.examples.latents, self.examples.features
         self.architecture = complete_architecture(architecture, schema, self.examples)
@@ -64,9 +61,8 @@ class SimulationTask(NetworkSource):
             self.masking = Masking(whole=0.2, all_known=0)
         if simulations.proposed.any():
             self.atoms, self.criterion = AtomPool.of(schema, prior, simulations), AtomicLoss()
-            self.masking = replace(
-                self.masking, whole=0.7
-            )  # Rounds are about one whole observation.
+            # Rounds are about one whole observation.
+            self.masking = replace(self.masking, whole=0.7)
             self.settings = _for_rounds(self.settings, earlier_steps)
         self.validation_masking = Masking(whole=0.7, all_known=0, some_known=0, histograms=0)
         if not getattr(embedding.func, "reads_gaps", True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from sbi.inference.posteriors.posterior_parameters import DirectPosteriorParameters
 
-from ..training import Settings
+from ...training import Settings
 
 _NO_SAMPLER = (
     "ACE draws directly, and never outside the prior. For MCMC or importance sampling, pass "

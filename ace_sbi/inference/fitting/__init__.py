@@ -1,0 +1,19 @@
+"""What `ACE.train` gives to `fit`: the variables, the tasks, the loss for rounds and the options."""
+
+from .declaration import declare, still_fits
+from .fields import FieldTask
+from .options import TrainOptions, refuse
+from .summary import CURVES, empty_summary, extend_summary
+from .task import SimulationTask
+
+__all__ = [
+    "CURVES",
+    "FieldTask",
+    "SimulationTask",
+    "TrainOptions",
+    "declare",
+    "empty_summary",
+    "extend_summary",
+    "refuse",
+    "still_fits",
+]
