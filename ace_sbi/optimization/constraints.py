@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 from torch import Tensor
 
 from .._arrays import as_array
+from .._tables import labels_of
 
 EQUALITY = 1e-4  # An equality is met within this distance.
 Function = Callable[[np.ndarray], Any]
@@ -31,7 +33,7 @@ def read_constraints(values: Any, count: int) -> Tensor:
     """Return the constraints' values (count, K) at `count` points. None gives K = 0."""
     if values is None:
         return torch.empty(count, 0, dtype=torch.float64)
-    g = _numbers(values)
+    g = _numbers(values, one_point=count == 1)
     if g.ndim < 2 and count in (1, g.numel()):
         return g.reshape(count, -1)
     if g.ndim != 2 or len(g) != count:
@@ -42,14 +44,20 @@ def read_constraints(values: Any, count: int) -> Tensor:
     return g
 
 
-def _numbers(values: Any) -> Tensor:
-    numbers = as_array(values, "constraints")
-    if not getattr(values, "requires_grad", False) and np.asarray(values).dtype == bool:
+def _numbers(values: Any, one_point: bool = True) -> Tensor:
+    """Return constraints' values. Those with names are put in alphabetical order."""
+    entries = values if isinstance(values, list | tuple) else [values]
+    if any("bool" in str(getattr(entry, "dtype", type(entry))) for entry in entries):
         raise ValueError(
             "A constraint is True or False, but must say by how much it is broken. For a <= b, "
             "give a - b."
         )
-    return numbers
+    named = isinstance(values, Mapping | pd.DataFrame) or (
+        one_point and isinstance(values, pd.Series)
+    )
+    names = labels_of(values) if named else []
+    columns = sorted(names) if names and all(isinstance(name, str) for name in names) else None
+    return as_array(values, "constraints", columns)
 
 
 def _as_range(constraint: Any, adapt: Callable[[Any], Function]) -> tuple[Function, Any, Any]:

@@ -136,6 +136,7 @@ class Optimizer:
                 nearest to it, so it may have been rounded.
             y: A value for each point. NaN, inf or None marks a failed evaluation.
             constraints: K values for each point, (K,) or (n, K), all at most 0 where it is allowed.
+                Those with names, as in a dict, are kept in alphabetical order.
         """
         points, values = self.space.read(x), as_array(pair_rows(y, "y", x, "x"), "y")
         if values.numel() != len(points) or values.squeeze().ndim > 1:

@@ -138,7 +138,7 @@ def ascend(
         with torch.enable_grad():
             variable = point.detach().requires_grad_()
             signs = torch.autograd.grad(objective(variable).sum(), variable)[0].sign()
-        steps = steps * torch.where(signs * last < 0, 0.5, 1.15)
+        steps = torch.where(signs * last < 0, steps * 0.5, steps * 1.15)
         point, last = (point + steps * signs).clamp(-limit, limit), signs
     return point
 
@@ -168,4 +168,10 @@ def _covariance(kernel: Kernel, features: Features, heights: Tensor) -> Tensor:
 
 
 def _precision(covariance: Tensor) -> Tensor:
-    return torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+    """Invert a covariance, with a larger diagonal if rounding has made it indefinite."""
+    for power in range(-5, 2):
+        factor, failed = torch.linalg.cholesky_ex(covariance)
+        if not failed:
+            break
+        covariance = covariance + (10.0**power * covariance.diagonal()).diag()
+    return torch.cholesky_inverse(factor)

@@ -205,17 +205,21 @@ def _values(trials: Sequence[FrozenTrial], direction: StudyDirection) -> Tensor:
     sign = -1 if direction == StudyDirection.MAXIMIZE else 1
     values = [math.nan if trial.value is None else sign * trial.value for trial in trials]
     y = torch.tensor(values, dtype=torch.float64)
-    pruned = torch.tensor([trial.state == TrialState.PRUNED for trial in trials], dtype=torch.bool)
+    pruned = _in_state(trials, TrialState.PRUNED)
     y = y.where(y.isfinite(), math.nan)
     complete = y[~pruned & ~y.isnan()]
     return y.clamp_min(complete.max()).where(pruned, y) if len(complete) else y
 
 
 def _constraints(trials: Sequence[FrozenTrial]) -> Tensor:
-    """Return the constraints (N, K). As for Optuna, one that a trial never set is met."""
+    """Return the constraints (N, K). As for Optuna, one that a complete trial lacks is met."""
     given = [trial.constraints for trial in trials]
     names = sorted(set().union(*given))
     table = np.array([[row.get(name, math.nan) for name in names] for row in given], dtype=float)
     g = torch.from_numpy(table.reshape(len(given), len(names)))
     met = g.where(g <= 0, math.nan).nanmedian(0).values.nan_to_num() if g.numel() else g
-    return g.where(~g.isnan(), met)
+    return met.where(g.isnan() & _in_state(trials, TrialState.COMPLETE)[:, None], g)
+
+
+def _in_state(trials: Sequence[FrozenTrial], state: TrialState) -> Tensor:
+    return torch.tensor([trial.state == state for trial in trials], dtype=torch.bool)

@@ -62,7 +62,8 @@ def test_told_constraints_are_saved_and_a_failure_needs_none(tmp_path):
     optimizer = Optimizer(SQUARE, seed=0)
     optimizer.tell([2, 2], None)
     optimizer.tell([[0, 0], [1, 0], [0, 1]], [1, 2, 3], [[1, 0], [0, -np.inf], [np.nan, -1]])
-    optimizer.tell([1, 1], 0, constraints=[np.inf, 0])
+    optimizer.tell([1, 1], 0, constraints={"b": 0, "a": np.inf})
+    assert optimizer.constraints[-1].tolist() == [np.inf, 0]
     optimizer.save(tmp_path / "search")
     assert load(tmp_path / "search").best()[1] == 2
     assert (load(tmp_path / "search").ask(3) == optimizer.ask(3)).all()
