@@ -124,7 +124,7 @@ class Density(nn.Module):
     def log_probs(self, data: Data) -> Tensor:
         """Return the log probability (B, ..., C) of each value, given the seen ones before it."""
         examples = self.encode(data)
-        parts = [self(part).double() + part.log_jacobian for part in self._parts(examples)]
+        parts = [self(part).double() + part.log_jacobian for part in self.parts(examples)]
         scores = self._restored(torch.cat(parts), data)
         if not self.edges:
             return scores
@@ -169,7 +169,7 @@ class Density(nn.Module):
     def residuals(self, data: Data) -> Tensor:
         """Return the normal score (B, ..., C) of each value, given the seen ones before it."""
         scores = []
-        for part in self._parts(self.encode(data)):
+        for part in self.parts(self.encode(data)):
             noise, low, high, _ = self.law.innovations(self._own_terms(part), self._cells(part))
             far = torch.full_like(low, 1e8)
             below = noise.log_mass(-far, low if high is None else high).double().exp()
@@ -196,7 +196,7 @@ class Density(nn.Module):
 
         draws = []
         rivals = particles_needed(self.law, self._chained(examples.seen))
-        for part in self._parts(examples, max(256, 2**22 // (rivals * examples.low[0].numel()))):
+        for part in self.parts(examples, max(256, 2**22 // (rivals * examples.low[0].numel()))):
             cells = self._cells(part)._replace(high=self._chained(part.high) if discrete else None)
             y = draw(self.law, self._own_terms(part), cells, cell_of, generator)
             draws.append(self._unchained(y)[..., 0])
@@ -268,7 +268,8 @@ class Density(nn.Module):
         """Return roughly how many numbers one data set keeps in use at a time."""
         return examples.low[0].numel() * (1 if self.structure.memory is None else 4)
 
-    def _parts(self, examples: Examples, size: int | None = None) -> Iterator[Examples]:
+    def parts(self, examples: Examples, size: int | None = None) -> Iterator[Examples]:
+        """Split examples into runs of `size` rows, by default as many as the cache holds."""
         size = size or max(16, VALUES_AT_ONCE // self._cost(examples))
         return (examples[start : start + size] for start in range(0, len(examples), size))
 

@@ -60,7 +60,7 @@ def draw(
             score = log_cell(noise, low - shift, high, cells.log_width[t] + log_precision)
             parents[t] = _resample(score.nan_to_num(-1e30) * seen, generator)
             past, described = (
-                s.take_along_dim(_like(parents[t], s), -1) for s in (past, described)
+                s.take_along_dim(parents[t].expand_as(s), -1) for s in (past, described)
             )
 
     chosen = (uniform(generator, *shape[:-1], 1) * count).long()
@@ -75,7 +75,3 @@ def _resample(log_weights: Tensor, generator: torch.Generator) -> Tensor:
     count = log_weights.shape[-1]
     levels = (torch.arange(count) + uniform(generator, *log_weights.shape[:-1], 1)) / count
     return torch.searchsorted(log_weights.softmax(-1).cumsum(-1), levels).clamp_max(count - 1)
-
-
-def _like(index: Tensor, other: Tensor) -> Tensor:
-    return index.expand_as(other)

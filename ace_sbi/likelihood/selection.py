@@ -20,9 +20,9 @@ MOST_ENTRIES = 512  # With a law of its own for each.
 SHORTEST_SERIES = 16  # That may share one law over its points.
 LAGS, BAND, MEMORY = 8, 24, 12
 ROWS_FOR_WARP, ROWS_FOR_EDGES = 2000, 4000
-MOST_EDGES = 16  # Columns in which to look for hard edges.
+MOST_EDGE_COLUMNS = 16
 TRIAL_STEPS, RACE_STEPS = 200, 300
-LATER_RATE, LARGE_GAIN = 0.4, 0.1
+LATER_RATE, LARGE_GAIN = 0.4, 0.1  # The least share of the rate, and the gain that earns it all.
 SETTLED = 0.025  # The most nats a value that a settled law gains in the second half of a race.
 # The gains, in nats for each value, that are worth what a part costs in time.
 WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
@@ -75,7 +75,7 @@ def select(
     # Trials come in any number, so that a small error in their law adds up without bound.
     best.grow(0.0 if layout.independent else WORTH_A_MIXTURE, memory=memory)
     best.prune()
-    if structure.columns <= MOST_EDGES and not structure.chained:
+    if structure.columns <= MOST_EDGE_COLUMNS and not structure.chained:
         best.density.find_edges(data[training_rows[: min(ROWS_FOR_EDGES, 10**6 // entries)]])
     return best.density
 
@@ -90,7 +90,8 @@ class Search:
     progress: bool
 
     def __post_init__(self) -> None:
-        self.density, self.scores = self.task.density, self.task.scores(self.task.density)
+        self.first = self.density = self.task.density
+        self.scores = self.task.scores(self.density)
         self.values = float(self.task.held_out.counted.sum((1, 2)).mean().clamp_min(1))
 
     def train(self, **settings: Any) -> list[float]:
@@ -103,10 +104,15 @@ class Search:
         return history.validation_loss
 
     def trial(self, steps: int, **parts: Any) -> Density:
-        """Return a density with more parts, briefly trained. All but a network train alone."""
+        """Return a density with more parts, briefly trained.
+
+        New parts train alone, except a network, which starts over from the first regression. A
+        trained line bends its noise around its errors, and a network would never quite undo that.
+        """
+        smaller = self.first if "width" in parts else self.density
         with seeded(self.seed):
-            larger = self.density.resized(replace(self.density.structure, **parts))
-        for name, _ in self.density.named_parameters():
+            larger = smaller.resized(replace(smaller.structure, **parts))
+        for name, _ in smaller.named_parameters():
             larger.get_parameter(name).requires_grad_("width" in parts)
         return self._fit(larger, steps=steps).network
 
@@ -188,7 +194,8 @@ def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
     design = torch.nn.functional.pad(inputs[rows], (1, 0), value=1.0).expand(-1, run, -1)
 
     density = Density(schema, regressors, Warp.fit(some, positive, step, design), structure)
-    density.positive.copy_(positive & (step == 0))
+    floored = schema.intervals(data.x[:ROWS_FOR_WARP])[..., 0].isinf().reshape(-1, len(step)).any(0)
+    density.positive.copy_(positive & (step == 0) & ~floored)
     values, vectors = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
     density.law.whitening.copy_(vectors * (values + 0.3).rsqrt())
     y = density.warp(x[torch.arange(len(x))[:, None], integers(generator, x.shape[1], len(x), 1)])

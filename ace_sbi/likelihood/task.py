@@ -14,11 +14,9 @@ from .law import DEPTH
 WINDOW = 32  # The points of a data set that one example holds, at most.
 VALUES_IN_A_BATCH, VALUES_HELD_OUT = 8192, 40_000
 MASKED_SHARE = 0.2
-TOLERANCE = 0.007
+TOLERANCE = 0.007  # The gain in nats a value that is worth half as many steps again.
 WIDEST = 64
-JITTERS = (
-    2048  # Dropout takes its noise from a store of this size, which is faster than drawing it.
-)
+JITTERS = 2048  # Dropout reuses a store of noise, which is faster than drawing it.
 MOST_STEPS = 4000  # For 9,000 examples.
 SURPRISE = 8.0  # Beyond this many nats, a value's loss grows only as a logarithm.
 
@@ -46,7 +44,6 @@ class LikelihoodTask(Source):
         self.settings = Settings(
             batch_size=max(32, min(256, values // self.size)),
             learning_rate=1.5e-2,
-            weight_decay=0.01,
             min_steps=100,
             max_steps=round(MOST_STEPS * min(2, max(0.1, len(training_rows) / 9000) ** 0.6)),
             check_every=50 if len(training_rows) < 3000 else 100,
@@ -91,7 +88,7 @@ class LikelihoodTask(Source):
     def scores(self, density: Density) -> Tensor:
         """Return the log-likelihood (B,) of each whole held-out simulation, as `loss` counts it."""
         rows = self.held_out[: max(100, 4 * VALUES_HELD_OUT // self.held_out.low[0].numel())]
-        return -torch.cat([self._robust(density, part) for part in density._parts(rows)])
+        return -torch.cat([self._robust(density, part) for part in density.parts(rows)])
 
     @staticmethod
     def _robust(density: Density, batch: Examples) -> Tensor:
