@@ -19,6 +19,7 @@ PAGES = [
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ace_sbi.inference.fitting.task.MOST_STEPS", 100)
+    monkeypatch.setattr("ace_sbi.likelihood.task.MOST_STEPS", 100)
     monkeypatch.setattr("ace_sbi.images.task.default_steps", lambda count: 10)
     blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), {}
     torch.manual_seed(0)

@@ -77,7 +77,9 @@ class Correction(LikelihoodFactor):
         likelihood = learn_likelihood(
             schema, simulations.data, *rows, gap_columns=schema.gap_columns, **options
         )
-        return likelihood and cls.choose(network, prior, likelihood, simulations[rows[1]])
+        if likelihood is None:
+            return None
+        return cls.choose(network, prior, likelihood, simulations[rows[1]])
 
     @classmethod
     @one_thread()

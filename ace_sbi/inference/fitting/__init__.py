@@ -1,4 +1,4 @@
-"""What `ACE.train` gives to `fit`: the variables, the tasks, the loss for rounds and the options."""
+"""What `ACE.train` gives to `fit`: the variables, the tasks, their losses and the options."""
 
 from .declaration import declare, still_fits
 from .fields import FieldTask
