@@ -15,7 +15,7 @@ HIDDEN, COMPONENTS = 32, 6  # Of the network that gives mixtures.
 FINEST = 9.0  # The largest log precision, of warped values in float32.
 NARROWEST = 0.01  # In deviations. A narrower cell is widened to this, and its mass scaled down.
 # The nats that a weight, a group of weights and a hidden unit cost for each e-fold of significance.
-WEIGHT_COST, GROUP_COST, UNIT_COST, MIXER_COST = 1.0, 4.0, 3.0, 4.0
+WEIGHT_COST, GROUP_COST, UNIT_COST, MIXER_COST = 1.0, 8.0, 3.0, 4.0
 FEW_EXAMPLES = 1000  # With more, dropout would blur what the data can pin down, so it fades.
 
 
