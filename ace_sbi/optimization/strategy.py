@@ -96,10 +96,8 @@ class Strategy:
     def propose(self, evidence: Evidence, pending: Tensor) -> Tensor:
         """Return the next place (D,), which keeps clear of the pending ones (M, D)."""
         turn, large = len(evidence.x) + len(pending), evidence.x.shape[1] > MOST_DIMENSIONS
-        if (
-            turn % (4 if large else 2) == 1
-            and (point := self._polish(evidence, pending)) is not None
-        ):
+        polishing = turn % (4 if large else 2) == 1
+        if polishing and (point := self._polish(evidence, pending)) is not None:
             return point
         told, evidence = evidence, self._with_guesses(evidence, pending)
         if large:
@@ -183,14 +181,11 @@ class Strategy:
             prior=self.prior.of_columns(block.tolist()),
             allow=lambda candidates: self.allow(_filled(point, block, candidates))[:, block],
         )
-        chosen = within._ask_network(
-            Evidence(section, values, constraints, merits(values, constraints))
-        )
-        return self.allow(_filled(point, block, chosen[None]))[0]
+        projected = Evidence(section, values, constraints, merits(values, constraints))
+        return self.allow(_filled(point, block, within._ask_network(projected)[None]))[0]
 
     def _climb(self, x: Tensor, objective: Process, limits: list[Process]) -> Tensor:
         """Climb from x[0] towards the most expected improvement times chance of feasibility."""
-
         # The best value may be a lucky one, so gains count from the mean there.
         level, boldness = objective(x[:1])[0], self._log_uniform(*BOLDNESS)
 
@@ -204,7 +199,7 @@ class Strategy:
                 total = total + log_ndtr((limit.height(0.0) - mean) / deviation)
             return total
 
-        radius = (x - x[0]).square().mean(1).sqrt().sort().values[:9].max()
+        radius = (x - x[0]).square().mean(1).sqrt().unique()[:9].max()
         noise = torch.randn(33, x.shape[1], generator=self.generator, dtype=x.dtype)
         point = ascend(log_gain, x[0] + radius / 10 * noise[:1], radius / 4, CLIMBING_STEPS, 1)
         if self.continuous.all():

@@ -144,16 +144,15 @@ def read_trials(
     direction: StudyDirection,
 ) -> Evaluations:
     """Return finished trials as evaluations, and the parameters of running ones as pending."""
-    table, pending = (
-        _numbers(distributions, rows) for rows in ([t.params for t in finished], running)
-    )
+    table = _numbers(distributions, [trial.params for trial in finished])
+    pending = _numbers(distributions, running)
     y, constraints = _values(finished, direction), _constraints(finished)
     order = merits(y, constraints).nan_to_num(math.inf).argsort(stable=True)
     space = TrialSpace(distributions, table[order])
     x, pending = space.points(table), space.points(pending[~pending.isnan().all(1)])
     # Trials from before a range was changed may lie outside it.
-    old, waiting = (((space.low <= p) & (p <= space.high)).all(1) for p in (x, pending))
-    return Evaluations(space, x[old], y[old], pending[waiting], constraints[old])
+    told, waiting = (((space.low <= p) & (p <= space.high)).all(1) for p in (x, pending))
+    return Evaluations(space, x[told], y[told], pending[waiting], constraints[told])
 
 
 def _ranked_choices(ranking: Tensor, count: int) -> Tensor:
@@ -167,9 +166,8 @@ def _span(distributions: list[Any]) -> BaseDistribution:
     """Return the last range if the user has moved to it for good, or else one that spans all."""
     last = distributions[-1]
     same = [vars(one) == vars(last) for one in distributions]  # Far faster than their own ==.
-    if isinstance(last, CategoricalDistribution) or (
-        all(same[same.index(True) :]) and sum(same) > 1
-    ):
+    settled = sum(same) > 1 and all(same[same.index(True) :])
+    if settled or isinstance(last, CategoricalDistribution):
         return last
     low, high = min(one.low for one in distributions), max(one.high for one in distributions)
     on_grid = last.step and all(
