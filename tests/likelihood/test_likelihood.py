@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from scipy import stats
-from torch.distributions import Bernoulli, MultivariateNormal, Normal, Poisson
+from torch.distributions import Bernoulli, Gamma, MultivariateNormal, Normal, Poisson
 
 from ace_sbi._arrays import MASKED
 from ace_sbi._random import generator_for
@@ -23,7 +23,7 @@ def draw(priors, count):
     return torch.stack([as_marginal(prior).draw(count) for prior in priors], 1)
 
 
-def learn(priors, data, layout=None, kind=None, max_steps=300):
+def learn(priors, data, layout=None, kind=None, max_steps=200):
     layout = layout or Grid(data.x.shape[1:2], (1,), data.x.shape[2])
     columns = data.x.flatten(1) if layout.ordered else data.x.flatten(0, 1)
     columns = columns.where(columns.isfinite(), torch.nan)
@@ -52,7 +52,7 @@ def _seed():
 @pytest.fixture(scope="module")
 def linear():
     torch.manual_seed(0)
-    return learn([stats.norm()] * 2, linear_data(2000))
+    return learn([stats.norm()] * 2, linear_data(2000), max_steps=300)
 
 
 @pytest.mark.parametrize("seen", [[0, 1, 2, 3], [0, 3], [2], [1, 2]])
@@ -136,7 +136,7 @@ def test_counts_have_masses_that_sum_to_one_over_seven_decades():
     theta = draw(priors, 2000)
     x = Poisson(theta[..., None].expand(-1, 3, 1)).sample()
     layout, kind = Points(independent=True), Kind.lattice(0, float(x.max()))
-    likelihood = learn(priors, Data(x, latents=theta), layout, kind, max_steps=600)
+    likelihood = learn(priors, Data(x, latents=theta), layout, kind, max_steps=400)
     for rate, most in ((0.1, 30), (3.0, 60), (20_000.0, 40_000)):
         counts = torch.arange(most).double()
         data = Data(counts.view(-1, 1, 1), latents=torch.full((most, 1), rate).double())
@@ -157,6 +157,32 @@ def test_exponential_data_are_never_negative():
     assert draws.mean() == pytest.approx(1.5, abs=0.25)
 
 
+def test_a_delay_stays_below_the_fastest_trial():
+    priors, gamma = [stats.uniform(0.1, 0.8), stats.uniform(0.1, 0.5)], Gamma(3.0, 1.0)
+    theta = draw(priors, 1000)
+    x = theta[:, :1, None] + theta[:, 1:, None] * gamma.sample((1000, 100, 1))
+    likelihood = learn(priors, Data(x, latents=theta), Points(independent=True), max_steps=150)
+    observed = 0.5 + 0.3 * gamma.sample((1, 100, 1)).double()
+    observed[0, 0] = 0.4
+    grid = torch.cartesian_prod(torch.linspace(0.11, 0.89, 79), torch.linspace(0.11, 0.59, 49))
+    assert at(likelihood, Data(observed), grid).softmax(0)[grid[:, 0] > 0.405].sum() < 0.05
+    draws = likelihood.sample(Data(x, latents=theta).hide(), generator_for(0))
+    assert (draws[..., 0] < theta[:, :1] - 0.02).float().mean() < 1e-4
+
+
+def test_a_mixture_learns_a_scale_that_the_entries_share():
+    def simulate(count):
+        theta, scale = torch.randn(count, 1).double(), 0.1 ** torch.randint(2, (count, 1)).double()
+        return Data((theta + scale * torch.randn(count, 2))[..., None], latents=theta)
+
+    likelihood, data = learn([stats.norm()], simulate(2000)), simulate(2000)
+    both = torch.stack([Normal(data.latents, s).log_prob(data.x[..., 0]) for s in (1.0, 0.1)])
+    whole, second = both.sum(2).logsumexp(0), both[..., 1].logsumexp(0)
+    hidden = data.hide(torch.tensor([[True], [False]]))
+    assert abs((whole - math.log(2) - likelihood.log_prob(data)).mean()) < 0.1
+    assert abs((second - math.log(2) - likelihood.log_prob(hidden)).mean()) < 0.1
+
+
 @pytest.fixture(scope="module")
 def faulty():
     """Runs fail below 0.2. Entry 1 is missing above 0.8, and entry 2 at random."""
@@ -166,7 +192,7 @@ def faulty():
     x = theta[:, 1:] + 0.5 * torch.randn(2000, 3)
     x[theta[:, 0] > 0.8, 1] = x[torch.rand(2000) < 0.3, 2] = math.nan
     x[theta[:, 0] < 0.2] = math.inf
-    return learn(priors, Data(x[..., None], latents=theta), max_steps=200)
+    return learn(priors, Data(x[..., None], latents=theta), max_steps=150)
 
 
 def test_failures_and_gaps_are_data_where_they_depend_on_the_parameters(faulty):
