@@ -32,8 +32,8 @@ class Evidence(NamedTuple):
         """Whether the best point meets the constraints."""
         return bool((self.constraints[self.best] <= 0).all())
 
-    def take(self, rows: Tensor | slice) -> "Evidence":
-        """Return some rows."""
+    def take(self, rows: Tensor | int) -> "Evidence":
+        """Return some rows, or one without the first axis."""
         return Evidence(*(part[rows] for part in self))
 
     def leaders(self, count: int) -> Tensor:

@@ -300,10 +300,11 @@ class Optimizer:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file from which `ace_sbi.load` goes on with the same search."""
         network, weights = (None, {}) if self._engine is None else pack(self._network)
-        state = {"seed": self._seed, "asked": self._asked, "network": network}
-        state["fingerprint"], history = self.fingerprint, self.history
+        state = {"seed": self._seed, "asked": self._asked, "fingerprint": self.fingerprint}
+        history = self.history
         points = {name: getattr(history, name) for name in SAVED}
-        _files.write(path, self.KIND, self._describe() | state, points | weights)
+        description = self._describe() | state | {"network": network}
+        _files.write(path, self.KIND, description, points | weights)
 
     def is_like(self, other: "Optimizer") -> bool:
         """Tell whether another optimiser has the same box, options and prior."""

@@ -77,8 +77,8 @@ def quadratic_step(evidence: Evidence, movable: Tensor, reach: float) -> Tensor 
     changes = torch.column_stack([evidence.values, evidence.constraints])[nearest] - here
     scales = changes[: len(movable) + 2].abs().mean(0)
     scales = scales.where(scales > 0, 1.0)
-    changes = (changes / scales).nan_to_num().clamp(-1e12, 1e12).numpy()
-    objective, *constraints = (Quadratic(offsets, column) for column in changes.T)
+    changes = (changes / scales).nan_to_num().clamp(-1e12, 1e12)
+    objective, *constraints = (Quadratic(offsets, column) for column in changes.T.numpy())
     slack = (-here / scales)[1:].numpy()
     walls = (torch.tensor([[-1.0], [1.0]]) - center.x) / widths
     box = optimize.Bounds(*(walls.clamp(-reach, reach) * movable).numpy())
@@ -113,9 +113,13 @@ def _solve(
     objective: Quadratic, constraints: list[Quadratic], slack: np.ndarray, box: optimize.Bounds
 ) -> np.ndarray | None:
     """Minimise a model where the others rise by at most their slack, if there is such a step."""
+
+    def room(step: np.ndarray) -> np.ndarray:
+        return slack - [model.change(step) for model in constraints]
+
     limits = {
         "type": "ineq",
-        "fun": lambda step: slack - [model.change(step) for model in constraints],
+        "fun": room,
         "jac": lambda step: -np.array([model.slope(step) for model in constraints]),
     }
     result = optimize.minimize(
@@ -127,5 +131,5 @@ def _solve(
         constraints=limits if constraints else (),
         options={"ftol": 1e-13, "maxiter": 30},
     )
-    sound = np.isfinite(result.x).all() and (limits["fun"](result.x) > -1e-7).all()
+    sound = np.isfinite(result.x).all() and (room(result.x) > -1e-7).all()
     return result.x if sound else None
