@@ -19,6 +19,7 @@ from .data import MOST_HELD_OUT, Simulations
 
 STRENGTHS = torch.linspace(0, 1, 21, dtype=torch.float64)
 CONTRASTS = 127  # The draws among which each true parameter is to be picked out.
+WORST_LOSS = 8.0  # In nats. One simulation from a far corner must not decide for all the others.
 VALUES_TO_CHOOSE, FEWEST_TO_CHOOSE = 25_000, 200
 
 
@@ -143,4 +144,5 @@ class Correction(LikelihoodFactor):
         ratios = self.log_ratio(draws).clamp_min(-1e6)
         base = draws.log_posterior - schema.log_prior(self.prior, draws.z, lambda: draws.theta)
         logits = STRENGTHS[:, None, None] * ratios + (base.nan_to_num(0, 0, 0) if atomic else 0)
-        return float(STRENGTHS[logits.log_softmax(-1)[..., 0].mean(1).argmax()])
+        scores = logits.log_softmax(-1)[..., 0]
+        return float(STRENGTHS[(scores - scores[0]).clamp_min(-WORST_LOSS).mean(1).argmax()])
