@@ -74,6 +74,7 @@ class ACE:
         device: Where the network runs.
         show_progress_bars: Whether training shows its progress.
         seed: Fixes the training. Without it, `torch.manual_seed` governs.
+        others: Other keywords of sbi's raise an error that says why they do not apply.
 
     Attributes:
         summary: For each call to `train`, its `epochs_trained`, `best_validation_loss`, whether
@@ -149,6 +150,9 @@ class ACE:
 
         Returns:
             The trainer, so that `.train()` can follow.
+
+        Example:
+            >>> inference.append_simulations(theta, simulator(theta)).train()
         """
         earlier, (names, values) = self._simulations, self._read_parameters(theta)
         new, form = read_simulations(
@@ -214,7 +218,9 @@ class ACE:
         checkpoint: str | PathLike[str] | None = None,
         **others: Any,
     ) -> ACEEstimator:
-        """Train until the validation loss stops gaining, going on from any earlier weights.
+        """Train the network, going on from any earlier weights, and then learn the likelihood.
+
+        Each ends when its validation loss stops gaining.
 
         Args:
             training_batch_size: Simulations in a step.
@@ -229,9 +235,13 @@ class ACE:
             retrain_from_scratch: Start from new weights.
             show_train_summary: Print the length of training and its best validation loss.
             checkpoint: A file from which the same call goes on after an interruption.
+            others: Other keywords of sbi's raise an error that says why they do not apply.
 
         Returns:
             An sbi density estimator, which `build_posterior` takes.
+
+        Example:
+            >>> estimator = inference.train(checkpoint="run.safetensors")
         """
         refuse("train", others)
         options = TrainOptions(
@@ -315,6 +325,9 @@ class ACE:
                 network's one-pass answer, which is faster and less accurate.
             others: sbi's `sample_with="direct"` and `posterior_parameters=` of a direct posterior
                 are accepted, and change nothing.
+
+        Example:
+            >>> draws = inference.build_posterior().sample((1000,), x=x_o)
         """
         refuse("build_posterior", others)
         estimator = self._estimator if density_estimator is None else density_estimator
@@ -412,7 +425,8 @@ class ACE:
         self._rounds = Rounds(**description["rounds"])
         if description["prior"]:
             self._prior = Prior.from_json(description["prior"], prior)
-            self._source = self._prior if self._prior.has_density else None
+            if self._prior.has_density:
+                self._source = self._prior if prior is None else prior
         if description["format"]:
             self._format = DataFormat.from_json(description["format"])
             self._simulations = Simulations(**with_prefix(tensors, "simulations."))

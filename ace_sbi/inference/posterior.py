@@ -101,6 +101,8 @@ class ACEPosterior(DirectPosterior):
             x: The observation, in the shape of one simulation. NaN is "not observed".
             locations: Those of x, (T,) or (T, K).
             seed: Fixes the draws. Without it, `torch.manual_seed` governs.
+            max_sampling_batch_size, show_progress_bars, reject_outside_prior: sbi's. They and the
+                two on time-outs change nothing, since no draw is rejected.
 
         Returns:
             Draws (*sample_shape, D), in the type of the simulated parameters.
