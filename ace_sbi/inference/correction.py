@@ -20,6 +20,9 @@ from .data import MOST_HELD_OUT, Simulations
 STRENGTHS = torch.linspace(0, 1, 21, dtype=torch.float64)
 CONTRASTS = 127  # The draws among which each true parameter is to be picked out.
 WORST_LOSS = 8.0  # In nats. One simulation from a far corner must not decide for all the others.
+# Of strengths within this many nats of the best, the greatest is taken: on data that are unlike the
+# held-out ones, a likelihood goes wrong less than a posterior network does.
+AS_GOOD = 0.003
 VALUES_TO_CHOOSE, FEWEST_TO_CHOOSE = 25_000, 200
 
 
@@ -145,4 +148,5 @@ class Correction(LikelihoodFactor):
         base = draws.log_posterior - schema.log_prior(self.prior, draws.z, lambda: draws.theta)
         logits = STRENGTHS[:, None, None] * ratios + (base.nan_to_num(0, 0, 0) if atomic else 0)
         scores = logits.log_softmax(-1)[..., 0]
-        return float(STRENGTHS[(scores - scores[0]).clamp_min(-WORST_LOSS).mean(1).argmax()])
+        gains = (scores - scores[0]).clamp_min(-WORST_LOSS).mean(1)
+        return float(STRENGTHS[gains >= gains.max() - AS_GOOD].max())

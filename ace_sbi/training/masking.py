@@ -8,6 +8,7 @@ from torch import Tensor
 from .._random import uniform
 from ..network.defaults import MOST_PATCHES
 from ..network.masks import true_rows
+from ..network.tokens import take
 from ..variables import BINS, Batch, Schema
 from .histograms import draw_histograms
 
@@ -23,7 +24,7 @@ class Masking:
 
     Args:
         whole: No data are hidden.
-        stretch: The hidden data are neighbours, as in a forecast.
+        stretch: The hidden data are neighbours, as in a forecast, or lie far from one location.
         all_known: All latents are given, so that only data are predicted.
         some_known: Some latents are given.
         histograms: Latents carry histogram priors.
@@ -67,7 +68,7 @@ class Masking:
         self, schema: Schema, examples: Batch, all_known: Tensor, generator: torch.Generator
     ) -> Batch:
         """Return the batch with some of its values moved from the context to the targets."""
-        hidden = self._hidden(schema, examples.context.shape, all_known[..., None], generator)
+        hidden = self._hidden(schema, examples, all_known[..., None], generator)
         context, target = examples.context & ~hidden, examples.context & hidden
         if target.shape[1] > (MOST_PATCHES if schema.layout.ordered else MOST_TARGETS):
             priority = uniform(generator, *target.shape[:2]) * target.any(-1)
@@ -75,9 +76,9 @@ class Masking:
         return replace(examples, context=context, target=target)
 
     def _hidden(
-        self, schema: Schema, shape: torch.Size, all_known: Tensor, generator: torch.Generator
+        self, schema: Schema, examples: Batch, all_known: Tensor, generator: torch.Generator
     ) -> Tensor:
-        size, tokens, values = shape
+        size, tokens, values = shape = examples.context.shape
         layout, points = schema.layout, tokens * values // schema.layout.channels
         style, grain, level, start = uniform(generator, 4, size, 1, 1)
         # Data are drawn given the latents, starting from none. Latents are inferred from many.
@@ -96,4 +97,11 @@ class Masking:
             hidden = hidden.where(
                 style < 1 - self.stretch, (start <= place) & (place < start + share)
             )
+        elif examples.locations is not None and layout.location_size:
+            # Only the points near one of them stay, as in a narrower design than was simulated.
+            center = take(examples.locations, (start[:, 0] * points).long())
+            distance = (examples.locations - center).norm(dim=-1, keepdim=True)
+            kept = ((1 - share[:, 0]) * points).long().clamp(0, points - 1)
+            far = distance > take(distance.sort(1).values, kept)
+            hidden = hidden.where(style < 1 - self.stretch, far)
         return hidden.reshape(shape) & ((style > self.whole) | all_known)
