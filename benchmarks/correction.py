@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from sbi.inference import NPE
 from sbi.utils import BoxUniform
+from scipy import stats
 from torch import Tensor
 from torch.distributions import Bernoulli, Gamma, Independent, Normal
 
@@ -138,6 +139,18 @@ def published_case(name: str, report: Report) -> None:
             report.add(f"{what}, {kind}", score, at_most=limit)
 
 
+def counts(report: Report) -> None:
+    """Three Poisson counts, whose rate is log-uniform over seven decades."""
+    prior = stats.loguniform(0.01, 1e5)
+    rate = torch.from_numpy(prior.rvs((2000, 1), random_state=0))
+    posterior = trained(report, prior, rate, torch.poisson(rate.expand(-1, 3)))
+    exact = {(0, 0, 0): (0.109, 0.160), (2, 4, 3): (3, 1), (20050, 19900, 20110): (20020, 82)}
+    for x, (mean, deviation) in exact.items():
+        draws = posterior.sample((100_000,), x)
+        report.add(f"{x}: error", (draws.mean() - mean).abs() / deviation, at_most=0.3)
+        report.add(f"{x}: spread", draws.std() / deviation, 1 / 1.3, 1.3)
+
+
 def many_modes(report: Report) -> None:
     """x = sin(16 π θ) + 0.1 ε, observed at 0, has 17 modes."""
     prior = BoxUniform(torch.zeros(1), torch.ones(1))
@@ -202,5 +215,5 @@ def noise_columns(report: Report) -> None:
 if __name__ == "__main__":
     parts: dict[str, Callable[[Report], None]] = {name: partial(paper_task, name) for name in PAPER}
     parts |= {name: partial(published_case, name) for name in published.NAMES}
-    hard = many_modes, wave, uninformative_design, hard_edge, noise_columns
+    hard = counts, many_modes, wave, uninformative_design, hard_edge, noise_columns
     run("correction", parts | {part.__name__: part for part in (speed, gaussian, ricker, *hard)})

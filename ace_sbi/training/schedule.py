@@ -7,6 +7,7 @@ from .._arrays import as_count
 WARM_UP = 50
 COOL_SHARE = 0.75  # A posterior sharpens only as the rate falls, so most steps are spent on that.
 STALE = 1.5  # The best validation lies far back once the steps are this many times as many.
+QUICK_END = 1.25
 AMPLE_STEPS, MOST_DECAY = 5000, 0.3
 
 
@@ -59,6 +60,7 @@ class History:
     Attributes:
         end: The step at which training ends.
         seed: The seed of the run.
+        planned: The later end that was planned, if overfitting has brought it forward.
         steps: The number of steps taken.
         training_loss: The mean loss of the steps since the validation before.
         validation_loss: The loss of the averaged weights on held-out examples.
@@ -67,6 +69,7 @@ class History:
 
     end: int
     seed: int = 0
+    planned: int | None = None
     steps: list[int] = field(default_factory=list)
     training_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
@@ -108,16 +111,22 @@ class History:
         if settings.patience is not None:
             if step - self.best_step >= settings.patience:
                 self.end = step
-        elif self._overfits(settings):
-            self.end = step
-        elif step >= settings.min_steps and self.settled(settings):
-            self.end = min(self.end, round(step / (1 - COOL_SHARE)))
+            return
+        planned = self.planned or self.end
+        if step >= settings.min_steps and self.settled(settings):
+            planned = min(planned, round(step / (1 - COOL_SHARE)))
+        # A noisy loss looks like overfitting, so the rate first falls, and a new best undoes that.
+        if self.planned is None and self._overfits(settings):
+            self.planned, self.end = planned, min(planned, round(QUICK_END * step))
+        elif self.planned is None or self.best_step == step:
+            self.planned, self.end = None, planned
 
     def _overfits(self, settings: Settings) -> bool:
-        """Tell whether the best lies far back, and all later validations are plainly worse."""
-        if self.step < max(settings.min_steps, STALE * self.best_step) or len(self.steps) < 4:
+        """Tell whether the best lies far back, and the loss is plainly worse and not falling."""
+        losses = self.validation_loss
+        if self.step < max(settings.min_steps, STALE * self.best_step) or len(losses) < 5:
             return False
-        return min(self.validation_loss[-3:]) > min(self.validation_loss) + settings.tolerance / 2
+        return min(losses[-3:]) > min(losses) + settings.tolerance / 2 and losses[-1] > losses[-3]
 
     def settled(self, settings: Settings) -> bool:
         """Tell whether the last third of the steps gained less than the tolerance."""

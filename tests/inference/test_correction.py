@@ -88,8 +88,8 @@ def test_no_draw_strays_over_seven_decades(train):
     prior = stats.loguniform(0.01, 1e5)
     rate = torch.from_numpy(prior.rvs((2000, 1), random_state=0))
     posterior = train(prior, rate, Poisson(rate.expand(-1, 3)).sample())
-    assert_right(posterior.sample(100_000, [0, 0, 0]), 0.109, 0.160)
-    assert_right(posterior.sample(10_000, [2, 4, 3]), 3.0, 1.0)
+    assert posterior.sample(100_000, [0, 0, 0]).max() < 20  # Exactly, one in 10^26 lies there.
+    assert posterior.sample(10_000, [2, 4, 3]).max() < 30
     assert 41 < posterior.sample(10_000, [20050, 19900, 20110]).std() < 164
 
 

@@ -52,3 +52,14 @@ def test_training_lasts_as_long_as_it_gains():
 def test_one_poor_validation_does_not_cut_training_short(unlucky):
     settings = Settings(max_steps=5000)
     assert length(lambda step: -step + 100 * (step == unlucky), settings) == 5000
+
+
+def test_overfitting_ends_training_early():
+    assert length(lambda step: abs(step - 600) / 1000, Settings()) < 1300
+
+
+def test_a_rise_of_the_loss_that_passes_does_not():
+    def curve(step):
+        return math.exp(-step / 200) + (step / 4000 if 700 < step < 1200 else 0) - step / 1e5
+
+    assert length(curve, Settings()) == length(lambda step: math.exp(-step / 200), Settings())
