@@ -11,6 +11,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from ace_sbi.network import Network
 from ace_sbi.training.learner import Learner
 
 from .comparison.methods import METHODS, Ace, Diffusion
@@ -82,13 +83,15 @@ def best_so_far() -> Iterator[list[tuple[float, dict[str, Tensor]]]]:
 
     def note(learner: Learner) -> None:
         keep(learner)
-        stages.append((time.perf_counter() - start, copy.deepcopy(learner.best.state_dict())))
+        if isinstance(learner.best, Network):  # And not the likelihood.
+            stages.append((time.perf_counter() - start, copy.deepcopy(learner.best.state_dict())))
 
     with patch.object(Learner, "keep_as_best", note):
         yield stages
 
 
 def _seconds_to_pass(goal: Tensor, ace: Ace, stages: list, fresh: tuple[Tensor, Tensor]) -> float:
+    ace.posterior = ace.inference.build_posterior(corrected=False)  # The likelihood comes last.
     for seconds, weights in stages:
         ace.posterior.posterior_estimator.net.load_state_dict(weights)
         if ace.log_prob(*fresh).mean() > goal:

@@ -142,7 +142,10 @@ def declared_bounds(distribution: Any, dimension: int) -> Tensor:
         if isinstance(support, constraints.independent):
             return bounds(support.base_constraint, size)
         ends = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
-        return torch.stack([as_array(end, "A bound").flatten().expand(size) for end in ends], 1)
+        # In older releases of torch, a mixture declares the bounds of each of its components.
+        low, high = (as_array(end, "A bound").flatten() for end in ends)
+        low, high = (end.expand(size) if len(end) == 1 else end for end in (low, high))
+        return torch.stack([low.view(size, -1).amin(1), high.view(size, -1).amax(1)], 1)
 
     return bounds(declared_support(distribution), dimension)
 

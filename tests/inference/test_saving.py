@@ -71,8 +71,20 @@ def test_files_of_every_format_still_give_their_answers(version):
     expected = json.loads((FORMATS / f"{version}.json").read_text())
     posterior = load(FORMATS / f"{version}.safetensors")
     assert posterior.parameter_names == expected["names"]
+    # A correction's normaliser is a Monte Carlo estimate, whose draws a later release may change.
     assert posterior.log_prob(expected["theta"]).tolist() == pytest.approx(
-        expected["log_prob"], abs=1e-3
+        expected["log_prob"], abs=0.03 if posterior.posterior_estimator.correction else 1e-3
     )
     likelihood = posterior.log_likelihood(posterior.default_x, expected["theta"])
     assert likelihood.tolist() == pytest.approx(expected["log_likelihood"], abs=1e-3)
+
+
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_a_trainer_of_every_format_goes_on(version):
+    expected = json.loads((FORMATS / f"{version}.json").read_text())
+    inference = load(FORMATS / f"trainer-{version}.safetensors")
+    theta, x, _ = inference.get_simulations()
+    scores = inference.build_posterior().log_prob(expected["theta"], x[0])
+    assert scores.tolist() == pytest.approx(expected["log_prob"], abs=0.03)
+    inference.append_simulations(theta[:50], x[:50]).train(max_num_epochs=1)
+    assert len(inference.summary["epochs_trained"]) == 2
