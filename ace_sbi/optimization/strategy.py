@@ -28,6 +28,7 @@ REACHES = 0.3, 3.0  # The range of trust regions, over the distance of the neare
 BOLDNESS = 1.0, 3.0  # The range of factors on the standard deviation of a Gaussian process.
 BLOCK, BLOCK_POINTS = 6, 60  # The coordinates and the points that the network gets of a large box.
 PROCESS_POINTS, CLIMBING_STEPS = 250, 10
+RISK = 0.1  # The chance of success that counts for a candidate whose nearest evaluation failed.
 LIKELY = 0.3  # Candidates need this share of the highest chance of being feasible.
 
 
@@ -149,7 +150,8 @@ class Strategy:
 
         def likely_feasible(candidates: Tensor) -> Tensor:
             candidates = self.allow(candidates)
-            chances = candidates.new_ones(len(candidates))
+            nearest = torch.cdist(candidates, evidence.x).argmin(1)
+            chances = torch.where(evidence.merits[nearest].isnan(), RISK, 1.0).double()
             for g in evidence.violated():
                 known = ~g.isnan()
                 model = Surrogate(self.network, evidence.x[known], g[known])

@@ -14,7 +14,7 @@ from ace_sbi.optimization.pretraining.functions import BatchGenerator, Functions
 from ace_sbi.optimization.pretraining.searches import search as imitate_search
 from ace_sbi.plots import plot_regret
 
-from ..report import FIGURES, Report, run, timed
+from ..report import FIGURES, RESULTS, Report, run, timed
 from .objectives import DESIGN, FOUR, HELD_OUT, OBJECTIVES, PRIOR_WIDTH
 from .runs import MARKS, PEERS, SEEDS, peer_searches, peer_studies, search, study
 from .tuning import CONSTRAINED, LARGE, MIXED, PROBLEMS
@@ -67,7 +67,7 @@ def regrets(report: Report) -> None:
     for ax in axes.flat[len(OBJECTIVES) :]:
         ax.set_axis_off()
     axes.flat[len(OBJECTIVES)].legend(axes.flat[0].lines, methods, loc="center", frameon=False)
-    figure.savefig(FIGURES / "regret.png", dpi=70)
+    figure.savefig(RESULTS / "regret.png", dpi=70)
     for group, names in ("design", DESIGN), ("held out", HELD_OUT), ("all", OBJECTIVES):
         for rival in RIVALS:
             ratios = [regret("ACE-EI", name) / regret(rival, name) for name in names]
