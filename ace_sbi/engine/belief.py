@@ -90,15 +90,27 @@ class Belief:
         return self.draw(count, generator_for(seed)).values
 
     def draw(
-        self, count: int, generator: torch.Generator, dtype: torch.dtype = torch.float64
+        self,
+        count: int,
+        generator: torch.Generator,
+        dtype: torch.dtype = torch.float64,
+        distinct: bool = True,
     ) -> Sample:
-        """Like `sample`, from a generator and in a type, and with the effective sample sizes."""
+        """Like `sample`, but return the effective sample sizes too.
+
+        Args:
+            count: The number of draws for each data set.
+            generator: The source of random numbers.
+            dtype: The type of the draws.
+            distinct: If false, draws may repeat. That is faster, and will do for ranks.
+        """
         values = torch.empty(count, len(self), len(self.network.schema.latents), dtype=dtype)
         effective, log_normalizers = torch.zeros(2, len(self), dtype=torch.float64)
         with torch.inference_mode():
             for rows, draws, size in self._blocks(count, self.weighted):
                 if self.weighted:
-                    z, log_normalizers[rows], worth = correct(self._target(rows), size, generator)
+                    run = correct(self._target(rows), size, generator, distinct=distinct)
+                    z, log_normalizers[rows], worth = run
                 else:
                     z, worth = self._draw_plainly(rows, size, generator), torch.tensor(size)
                 values[draws, rows] = self.product.decode(z).transpose(0, 1)

@@ -70,11 +70,16 @@ def pool_size(count: int) -> int:
 
 
 def correct(
-    target: Target, count: int, generator: torch.Generator, shared: bool = False
+    target: Target,
+    count: int,
+    generator: torch.Generator,
+    shared: bool = False,
+    distinct: bool = True,
 ) -> Corrected:
-    """Return `count` draws of each of the target's densities, nearly all of them distinct.
+    """Return `count` draws of each of the target's densities.
 
-    With `shared` random numbers, a normaliser does not depend on the other densities.
+    With `shared` random numbers, a normaliser does not depend on the other densities. Unless the
+    draws must be nearly all `distinct`, an effective size of 100 will do, which can be far faster.
     """
     pool = target.draw(pool_size(count), generator, shared)
     efficiency = effective_size(pool.log_weights).mean() / pool_size(count)
@@ -82,7 +87,7 @@ def correct(
         other_pool = other.draw(pool_size(count), generator, shared)
         if effective_size(other_pool.log_weights).mean() / pool_size(count) > efficiency:
             target, pool = other, other_pool
-    return _resample_or_grow(target, pool, count, generator, shared)
+    return _resample_or_grow(target, pool, count, generator, shared, distinct)
 
 
 def resample(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -102,17 +107,23 @@ def effective_size(log_weights: Tensor) -> Tensor:
 
 
 def _resample_or_grow(
-    target: Target, pool: Particles, count: int, generator: torch.Generator, shared: bool
+    target: Target,
+    pool: Particles,
+    count: int,
+    generator: torch.Generator,
+    shared: bool,
+    distinct: bool,
 ) -> Corrected:
     """Resample the pools that suffice. Double the others, and past a limit move their draws."""
     weights, size = pool.log_weights, pool.z.shape[1]
     effective, repeats = effective_size(weights), _repeats(weights, count)
-    (short,) = ((repeats > REPEATS) | (effective < FEWEST_EFFECTIVE)).nonzero().T
+    wanting = (repeats > REPEATS) | (effective < FEWEST_EFFECTIVE)
+    (short,) = (wanting if distinct else effective < FEWEST_EFFECTIVE / 2).nonzero().T
     if len(short) and size < LARGEST_POOL:
         rest = target.take(short)
         pairs = zip(pool.take(short), rest.draw(size, generator, shared), strict=True)
         larger = Particles(*(torch.cat(pair, 1) for pair in pairs))
-        mended = [(short, _resample_or_grow(rest, larger, count, generator, shared))]
+        mended = [(short, _resample_or_grow(rest, larger, count, generator, shared, distinct))]
     else:
         own = (generator.clone_state() if shared else generator for _ in short)
         rows = zip(short.view(-1, 1), own, strict=True)

@@ -37,7 +37,8 @@ class Task(NetworkSource):
 
     Example:
         >>> def generate(latents):
-        ...     return latents["mean"][:, None] + torch.randn(len(latents["mean"]), 8)
+        ...     mean = latents["mean"]
+        ...     return mean.view(-1, 1) + torch.randn(len(mean), 8)
         >>> task = Task({"mean": scipy.stats.norm()}, generate, Points(independent=True))
         >>> engine = Engine(fit(task).network)
     """

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..._arrays import as_array
 from ..._random import uniform
+from ..._threads import one_thread
 from ...variables import Data
 from ..estimator import ACEEstimator
 from .neighbours import nearest_parameters
@@ -119,7 +120,8 @@ def diagnose(
     hidden = uniform(generator, len(data), *shape) < hidden
     observed = Data(data.x, data.locations).hide(estimator.record.format.arranged(hidden))
     belief = estimator.condition(observed, simulated=cases is None)
-    draws = belief.draw(num_samples, generator, estimator.dtype).values
+    with one_thread():
+        draws = belief.draw(num_samples, generator, estimator.dtype, distinct=False).values
     # Ties, as between draws of a discrete parameter, are broken at random.
     below, tied = (draws < theta.to(draws)).sum(0), (draws == theta.to(draws)).sum(0)
     ranks = (below + uniform(generator, *theta.shape) * (tied + 1)) / (num_samples + 1)
