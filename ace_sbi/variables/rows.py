@@ -8,10 +8,13 @@ from torch import Tensor
 
 
 class Rows:
-    """Indexes and moves all the tensors of a dataclass alike, those of a subclass included."""
+    """Indexes and moves all the tensors of a dataclass alike, those of a subclass included.
+
+    The first field is never None.
+    """
 
     def __len__(self) -> int:
-        return len(next(iter(self.tensors.values())))
+        return next(iter(vars(self).values())).shape[0]
 
     def __getitem__(self, rows: Any) -> Self:
         return self.map(lambda tensor: tensor[rows])
@@ -27,7 +30,7 @@ class Rows:
 
     def to(self, device: torch.device | str) -> Self:
         """Return the rows on a device."""
-        if next(iter(self.tensors.values())).device == device:
+        if next(iter(vars(self).values())).device == device:
             return self
         return self.map(lambda tensor: tensor.to(device))
 
