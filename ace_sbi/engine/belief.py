@@ -49,7 +49,7 @@ class Belief:
         context: The part of the data that the network reads, if factors stand for the rest.
         shape: The shape in which the user holds x.
         least_bayes_factor: Factors that make the data less likely than this are refused, since the
-            answer would rest on the network's stray mass.
+            answer would rest on the network's stray mass. With 0, none is.
 
     Example:
         >>> belief = engine.condition([[0.7, 0.9, float("nan")]], [[0.2, 0.4, 0.9]])
@@ -119,14 +119,15 @@ class Belief:
             self._report_conflict(log_normalizers)
         return Sample(values, effective)
 
-    def log_prob(self, latents: Any) -> Tensor:
+    def log_prob(self, latents: Any, normalized: bool = True) -> Tensor:
         """Score latents jointly. The values of fixed ones are ignored.
 
         Args:
             latents: (S, B, L), or (S, 1, L) to score the same ones for every data set.
+            normalized: If false, the scores may lack a constant, which costs draws to estimate.
 
         Returns:
-            Normalised log-probabilities (S, B), which are -inf outside the prior.
+            Log-probabilities (S, B), which are -inf outside the prior.
         """
         schema = self.network.schema
         values = as_array(latents, "latents", schema.names, gradients=True)
@@ -143,7 +144,7 @@ class Belief:
         scores = values.new_empty(values.shape[:2])
         for rows, draws, _ in self._blocks(len(values), weighted=False):
             scores[draws, rows] = self._score(rows, values[draws, rows].transpose(0, 1)).T
-        return scores - self.log_normalizer if self.weighted else scores
+        return scores - self.log_normalizer if self.weighted and normalized else scores
 
     def predict(self, count: int, *, seed: int | None = None) -> Tensor:
         """Draw the latents, and then the missing values jointly.
@@ -241,6 +242,13 @@ class Belief:
         for rows, draws, _ in self._blocks(z.shape[1], weighted=False):
             log_posterior[rows, draws] = self._log_posterior(rows, z[rows, draws])
         return Draws(self.data, z, log_posterior, self.product)
+
+    @torch.inference_mode()
+    def estimate_normalizer(self, count: int, generator: torch.Generator) -> Tensor:
+        """Return one estimate (B,) of the log mass of the proposal times the factors."""
+        targets = (self._target(slice(i, i + 1)) for i in range(len(self)))
+        runs = (correct(target, count, generator, distinct=False) for target in targets)
+        return torch.cat([run.log_normalizer for run in runs])
 
     @cached_property
     def known_z(self) -> Tensor | None:
@@ -350,7 +358,8 @@ class Belief:
 
     def _report_conflict(self, log_normalizers: Tensor) -> None:
         """Speak up when the answer rests on the far tail of what the network learnt."""
-        if not any(factor.is_prior for factor in self.product.factors) or not self.weighted:
+        priors = any(factor.is_prior for factor in self.product.factors)
+        if not (priors and self.weighted and self._least_bayes_factor):
             return
         log_normalizers = log_normalizers - self._log_normalizer_without_priors
         row, least = int(log_normalizers.argmin()), self._least_bayes_factor

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from .._random import generator_for
 from .._threads import limit_threads
 from ..engine import Belief, DataHeadLikelihood, Factor, FixedValues, Likelihood, NewPrior, Sample
-from ..engine.factors import Product
+from ..engine.factors import LikelihoodFactor, Product
 from ..engine.storage import with_prefix
 from ..network import Network
 from ..variables import Data
+from .exact import ExactLikelihood, some_trials
 from .record import Record
 from .trials import pool_trials
 from .unfamiliar import check_observations
@@ -42,6 +43,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         factors: A user's own factors.
         weighted: If false, a new prior and fixed values act only through the network's tokens.
         corrected: Whether the learned likelihood is one of the factors.
+        exact: A likelihood that counts in full, in place of that one.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         factors: Sequence[Factor] = (),
         weighted: bool = True,
         corrected: bool = True,
+        exact: LikelihoodFactor | None = None,
     ) -> None:
         shapes = torch.Size([record.prior.dimension]), torch.Size(record.format.shape)
         super().__init__(network, *shapes)
@@ -61,11 +64,10 @@ class ACEEstimator(ConditionalDensityEstimator):
         given = FixedValues(schema, fixed or {})
         self.prior, self.fixed = self.prior_ratio.prior, given.fixed
         self.factors, self.weighted, self.corrected = tuple(factors), weighted, corrected
-        self.correction = (
-            record.correction if corrected and weighted and record.correction else None
-        )
+        self.exact, learned = exact, corrected and weighted and exact is None
+        self.correction = record.correction if learned and record.correction else None
         own = [given] * bool(self.fixed) + [self.prior_ratio] * bool(self.prior_ratio)
-        self.product = Product(schema, [*own, *filter(None, [self.correction]), *factors])
+        self.product = Product(schema, [*own, *filter(None, [self.correction, exact]), *factors])
         self.dtype = torch.float64 if record.double else torch.float32
         self._last: Belief | None = None
 
@@ -85,11 +87,16 @@ class ACEEstimator(ConditionalDensityEstimator):
         """Whether there is a model of the data."""
         return self.net.data_head is not None or self.record.correction is not None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the likelihood is the user's own."""
+        return isinstance(self.exact, ExactLikelihood)
+
     def under(self, **changes: Any) -> "ACEEstimator":
         """Return an estimator with the same network, and other arguments of the constructor."""
         kept = {
             name: getattr(self, name)
-            for name in ("prior_ratio", "fixed", "factors", "weighted", "corrected")
+            for name in ("prior_ratio", "fixed", "factors", "weighted", "corrected", "exact")
         }
         return ACEEstimator(self.net, self.record, **kept | changes)
 
@@ -109,7 +116,10 @@ class ACEEstimator(ConditionalDensityEstimator):
         if self._last is not None and _same(self._last.data, data):
             return self._last
         context, factors = data, self.product.factors
-        if record.format.exchangeable and data.present.sum(1).max() > record.most_points:
+        many = record.format.exchangeable and data.present.sum(1).max() > record.most_points
+        if many and self.exact is not None:
+            context = some_trials(data, record.most_points)
+        elif many:
             context, others = pool_trials(self.net, data, record.prior, record.most_points)
             power = 1 - self.correction.strengths[0] if self.correction else 1.0
             factors = (*factors, replace(others, power=power)) if power else factors
@@ -120,8 +130,8 @@ class ACEEstimator(ConditionalDensityEstimator):
             weighted=self.weighted or context is not data,
             likelihood=self.likelihood,
             context=context,
-            # A posterior's far tails are only as good as the number of simulations allows.
-            least_bayes_factor=min(0.005, 10 / record.count),
+            # The network's far tails are only as good as the number of simulations allows.
+            least_bayes_factor=0.0 if self.is_exact else min(0.005, 10 / record.count),
         )
         self._last = belief if len(data) == 1 else None
         return belief
@@ -159,7 +169,8 @@ class ACEEstimator(ConditionalDensityEstimator):
 
     def log_likelihood(self, data: Data) -> Tensor:
         """Return log p(x | latents), (B,)."""
-        return self.likelihood.log_prob(self._checked(data))
+        model = self.exact if isinstance(self.exact, ExactLikelihood) else self.likelihood
+        return model.log_prob(self._checked(data))
 
     def score(self, theta: Tensor, data: Data) -> Tensor:
         """Return the log-probability (S, B) of float64 parameters (S, B, D)."""

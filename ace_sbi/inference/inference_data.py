@@ -28,6 +28,10 @@ def export_draws(
     simulator: Simulator | None,
     coords: Mapping[str, Any],
     seed: int | None,
+    *,
+    design: Sequence[str | int] | None = None,
+    log_likelihood: bool = True,
+    prior_predictive: bool = True,
 ) -> Any:
     """Return ArviZ's container for one observation, or for several along "observation"."""
     generator, count = generator_for(seed), _whole_chains(num_samples)

@@ -12,7 +12,7 @@ from sbi.inference.posteriors import DirectPosterior
 from torch import Tensor, nn
 
 from .. import _files
-from .._arrays import as_rows, as_shape, float_type
+from .._arrays import as_count, as_rows, as_shape, float_type
 from .._devices import Device, as_device
 from .._random import generator_for, seeded
 from .._tables import pair_rows
@@ -24,6 +24,8 @@ from . import storage
 from .data import DataFormat, pair_with_parameters
 from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
+from .evidence import log_evidence
+from .exact import ExactLikelihood
 from .inference_data import data_coordinates, export_draws
 from .mode import find_mode
 
@@ -253,7 +255,8 @@ class ACEPosterior(DirectPosterior):
         belief = estimator.condition(observation)
 
         def log_prob(theta: Tensor) -> Tensor:
-            return belief.log_prob(fill_remainders(estimator.prior.marginals, theta)[:, None])[:, 0]
+            rows = fill_remainders(estimator.prior.marginals, theta)[:, None]
+            return belief.log_prob(rows, normalized=not estimator.is_exact)[:, 0]
 
         mode = find_mode(log_prob, starts, estimator.product.movable, num_to_optimize, num_iter)
         mode = fill_remainders(estimator.prior.marginals, mode)
@@ -274,9 +277,10 @@ class ACEPosterior(DirectPosterior):
         """
         estimator = self._amortized("with_prior")
         ratio = NewPrior(estimator.net.schema, estimator.record.prior, prior)
-        if not corrected and (ratio.joint or estimator.factors):
+        if not corrected and (ratio.joint or estimator.factors or estimator.is_exact):
             raise ValueError(
-                "Histograms cannot express a joint prior or another factor. Leave `corrected` on."
+                "Histograms cannot express a joint prior or another factor, such as a likelihood. "
+                "Leave `corrected` on."
             )
         return self._under(prior_ratio=ratio, weighted=corrected)
 
@@ -291,6 +295,26 @@ class ACEPosterior(DirectPosterior):
         """
         estimator = self._amortized("given")
         return self._under(fixed={**estimator.fixed, **estimator.net.schema.by_position(values)})
+
+    def with_likelihood(self, log_likelihood: Callable[..., Any]) -> "ACEPosterior":
+        """Return the posterior under a known likelihood, which replaces the learned one.
+
+        The network then only proposes, so the draws are exact up to Monte Carlo error. The result
+        holds your function and cannot be saved: save this posterior, and call this after loading.
+
+        Args:
+            log_likelihood: A function f(x, theta), in torch or NumPy. It gets one observation with
+                no batch axis and parameters (n, D), as float64 tensors, and `locations=` if there
+                are any. It returns log p(x | theta), (n,), or for LOO a term for each point,
+                (n, T). Impossible data have -inf.
+
+        Example:
+            >>> exact = posterior.with_likelihood(simulator.log_likelihood)
+            >>> draws = exact.sample((1000,), x=x_o)
+        """
+        estimator = self._estimator
+        exact = ExactLikelihood(log_likelihood, estimator.net.schema, estimator.record)
+        return self._under(exact=exact, weighted=True)
 
     def with_factor(self, factor: Factor) -> "ACEPosterior":
         """Return this posterior times one more factor, normalised. The result cannot be saved.
@@ -351,7 +375,7 @@ class ACEPosterior(DirectPosterior):
         return self._format.as_simulated(x if self._format.double else x.float()).to(self._device)
 
     def log_likelihood(self, x: Any, theta: Any, *, locations: Any = None) -> Tensor:
-        """Score data under what was learnt of the simulator.
+        """Score data under what was learnt of the simulator, or under a known likelihood.
 
         Args:
             x: One observation, or one for each row of theta. Values that are NaN are left out.
@@ -367,6 +391,40 @@ class ACEPosterior(DirectPosterior):
         data = data.repeated(len(rows)) if len(data) == 1 else data
         scores = self._estimator.log_likelihood(replace(data, latents=rows))
         return scores.to(self._device, self._estimator.dtype)
+
+    def log_evidence(
+        self,
+        x: Any = None,
+        *,
+        locations: Any = None,
+        num_samples: int = 4000,
+        return_error: bool = False,
+        seed: int | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Estimate the marginal likelihood log p(x) = log ∫ p(x | theta) p(theta) d theta.
+
+        The likelihood is that of `with_likelihood`, or else the learned one. The prior is the one
+        in force, cut to what training covers and normalised there. The number of trials, the
+        locations and any fixed parameters are taken as given.
+
+        Args:
+            x: One observation, or B of them. Values that are NaN are left out.
+            locations: Those of x.
+            num_samples: The least number of draws to weigh. The error falls with its square root.
+            return_error: Whether to return the Monte Carlo standard error too. It leaves out the
+                error of a learned likelihood.
+            seed: Fixes the draws.
+
+        Returns:
+            A float64 scalar, or (B,) for several observations; with `return_error`, two of them.
+
+        Example:
+            >>> log_bayes_factor = one.log_evidence(x_o) - other.log_evidence(x_o)
+        """
+        data, count = self._many(x, locations), as_count(num_samples, "num_samples")
+        result = log_evidence(self._estimator, data, count, generator_for(seed))
+        value, error = (part.squeeze(0).to(self._device) for part in result)
+        return (value, error) if return_error else value
 
     def check(self, x: Any = None, *, locations: Any = None) -> Check:
         """Test whether the simulator could have produced an observation.
@@ -467,6 +525,9 @@ class ACEPosterior(DirectPosterior):
         simulator: Callable[..., Any] | None = None,
         locations: Any = None,
         coords: Mapping[str, Any] | None = None,
+        design: Sequence[str | int] | None = None,
+        log_likelihood: bool = True,
+        prior_predictive: bool = True,
         seed: int | None = None,
     ) -> Any:
         """Export draws to ArviZ, with a variable for each parameter and the data as "x".
@@ -478,6 +539,10 @@ class ACEPosterior(DirectPosterior):
                 parameters (N, D), and then locations if the posterior takes them.
             locations: Those of x.
             coords: The name and labels of each axis of the data; by default those of x.
+            design: The columns of x that you set and did not measure, such as a trial's condition,
+                by name or number. Predictions keep them, and LOO takes them as given.
+            log_likelihood: Whether to include each point's term, which LOO and `psens` need.
+            prior_predictive: Whether to include data that are drawn under the prior.
             seed: Fixes all draws.
 
         Returns:
@@ -488,7 +553,17 @@ class ACEPosterior(DirectPosterior):
         """
         data, form = self._many(x, locations), self._format
         coords = coords or data_coordinates(x, form.shaped(data.x), data.locations, form)
-        return export_draws(self._estimator, data, num_samples, simulator, coords, seed)
+        return export_draws(
+            self._estimator,
+            data,
+            num_samples,
+            simulator,
+            coords,
+            seed,
+            design=design,
+            log_likelihood=log_likelihood,
+            prior_predictive=prior_predictive,
+        )
 
     def to(self, device: Device) -> Self:
         """Move the posterior to `device`, on which its results then come back, and return it."""

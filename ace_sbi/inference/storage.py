@@ -26,6 +26,12 @@ def pack(estimator: ACEEstimator) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return what `unpack` needs to rebuild an estimator."""
     record = estimator.record
     changed = estimator.prior is not record.prior
+    if estimator.exact is not None:
+        raise ValueError(
+            "This posterior has a likelihood of your own, whose code a file cannot hold. Save the "
+            "posterior from before `with_likelihood`, which keeps the network, the learned "
+            "likelihood, the prior and the given values, and apply it again after loading."
+        )
     if estimator.factors:
         raise ValueError(
             f"This posterior has a factor of your own, {type(estimator.factors[0]).__name__}, "
@@ -91,7 +97,7 @@ def unpack(
 
 def pack_state(estimator: ACEEstimator) -> Tensor:
     """Return all of an estimator but its network's weights, as bytes for a `state_dict`."""
-    description, tensors = pack(estimator.under(factors=()))
+    description, tensors = pack(estimator.under(factors=(), exact=None))
     rest = {name: tensor for name, tensor in tensors.items() if not name.startswith("network.")}
     return torch.frombuffer(bytearray(_files.encode("state", description, rest)), dtype=torch.uint8)
 
@@ -102,7 +108,7 @@ def unpack_state(like: ACEEstimator, state: Tensor, weights: Mapping[str, Tensor
     tensors |= {f"network.{name}": weight for name, weight in weights.items()}
     custom = next((p for p in (like.record.prior, like.prior) if not p.storable), None)
     saved = unpack(description, tensors, custom, getattr(like.net.embedding, "module", None))
-    return saved.under(factors=like.factors).to(like.net.device)
+    return saved.under(factors=like.factors, exact=like.exact).to(like.net.device)
 
 
 def pack_data(name: str, data: Data) -> dict[str, Tensor]:
