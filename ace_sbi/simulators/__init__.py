@@ -2,15 +2,18 @@
 
 from ._base import GridSimulator, Simulator, TractableSimulator
 from ._grid import GridPosterior
+from .drift_diffusion import DriftDiffusion
 from .extended_sir import ExtendedSIR, school_outbreak
 from .gaussian_toy import GaussianToy
 from .oup import OUP
+from .schools import eight_schools
 from .sir import SIR
 from .turin import Turin
 
 __all__ = [
     "OUP",
     "SIR",
+    "DriftDiffusion",
     "ExtendedSIR",
     "GaussianToy",
     "GridPosterior",
@@ -18,5 +21,6 @@ __all__ = [
     "Simulator",
     "TractableSimulator",
     "Turin",
+    "eight_schools",
     "school_outbreak",
 ]

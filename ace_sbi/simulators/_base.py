@@ -39,7 +39,7 @@ class Simulator(ABC):
         torch.Size([1000, 10])
     """
 
-    parameters: ClassVar[tuple[Parameter, ...]]
+    parameters: tuple[Parameter, ...]
 
     def __init__(self) -> None:
         self.parameter_names = [parameter.name for parameter in self.parameters]
