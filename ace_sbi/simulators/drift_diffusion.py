@@ -68,23 +68,23 @@ class DriftDiffusion(Simulator):
         return self._simulate(rows, make_generator(seed), locations).float()
 
     def log_likelihood(
-        self, x: ArrayLike, theta: ArrayLike, locations: ArrayLike | None = None
+        self,
+        x: ArrayLike,
+        theta: ArrayLike,
+        locations: ArrayLike | None = None,
+        *,
+        pointwise: bool = False,
     ) -> Tensor:
-        """Return the sum (N,) of `trial_log_likelihoods`, which takes the same arguments."""
-        return self.trial_log_likelihoods(x, theta, locations).sum(1)
-
-    def trial_log_likelihoods(
-        self, x: ArrayLike, theta: ArrayLike, locations: ArrayLike | None = None
-    ) -> Tensor:
-        """Evaluate the exact likelihood of each trial of one subject (Navarro and Fuss, 2009).
+        """Evaluate the exact likelihood of one subject's trials (Navarro and Fuss, 2009).
 
         Args:
             x: Reaction times and choices, (T, 2) or (1, T, 2). NaN is integrated out.
             theta: Parameters (D,) or (N, D).
             locations: Each trial's condition, (T,).
+            pointwise: Whether to give a term for each trial.
 
         Returns:
-            log p(trial | theta), (N, T) in float64. It is -inf for a time within the delay.
+            log p(x | theta) in float64, (N,) or (N, T). It is -inf for a time within the delay.
         """
         (time, choice), rows = _read_trials(x).T, self._checked(theta)
         drift, boundary, bias, delay = self._by_trial(rows, locations, len(time))
@@ -102,7 +102,8 @@ class DriftDiffusion(Simulator):
         terms = log_prob(choice == 1)
         if (unknown := choice.isnan()).any():
             terms = terms.logaddexp(log_prob(unknown)).where(unknown, terms)
-        return terms.masked_fill(time.isnan() & unknown, 0.0)
+        terms = terms.masked_fill(time.isnan() & unknown, 0.0)
+        return terms if pointwise else terms.sum(1)
 
     def _simulate(
         self, theta: Tensor, generator: torch.Generator, locations: ArrayLike | None = None

@@ -13,7 +13,7 @@ CASES = [[1.5, 1.2, 0.4, 0.3], [-3.0, 2.5, 0.75, 0.1], [0.0, 0.5, 0.25, 0.6]]
 
 def density(theta, times, choice):
     trials = np.column_stack([times, np.full(len(times), choice)])
-    return DriftDiffusion().trial_log_likelihoods(trials, theta)[0].exp().numpy()
+    return DriftDiffusion().log_likelihood(trials, theta, pointwise=True)[0].exp().numpy()
 
 
 @pytest.mark.parametrize("theta", CASES)
@@ -58,16 +58,16 @@ def test_subjects_may_have_unequal_numbers_of_trials():
     theta = simulator.prior.sample((2,))
     x = simulator(theta, [[0, 1, 0], [1]])
     assert x.isnan().all(2).tolist() == [[False, False, False], [False, True, True]]
-    padded = simulator.trial_log_likelihoods(x[1], theta[1], [1, np.nan, np.nan])
+    padded = simulator.log_likelihood(x[1], theta[1], [1, np.nan, np.nan], pointwise=True)
     assert padded.tolist() == [[simulator.log_likelihood(x[1, :1], theta[1], [1]).item(), 0, 0]]
     assert simulator(theta[:0], [0, 1]).shape == (0, 2, 2)
 
 
 def test_a_missing_time_or_choice_is_integrated_out():
     trials = [[0.8, 0], [0.8, 1], [0.8, np.nan], [np.nan, 1], [0.29, 1]]
-    lower, upper, either, chance, early = DriftDiffusion().trial_log_likelihoods(trials, CASES[0])[
-        0
-    ]
+    lower, upper, either, chance, early = DriftDiffusion().log_likelihood(
+        trials, CASES[0], pointwise=True
+    )[0]
     grid = 0.3 + np.geomspace(1e-4, 40, 5000)
     mass = integrate.trapezoid(density(CASES[0], grid, 1), grid)
     assert float(either.exp()) == pytest.approx(float(lower.exp() + upper.exp()))
