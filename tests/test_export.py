@@ -12,6 +12,10 @@ mpl.use("Agg")
 
 OLD = az.__version__.startswith("0.")
 NAMES = ["x", r"$\beta$", "γ rate"]
+GROUPS = (
+    *("posterior", "prior", "observed_data", "posterior_predictive", "prior_predictive"),
+    *("log_likelihood", "log_prior", "constant_data", "sample_stats"),
+)
 DATES = pd.date_range("1978-01-22", periods=6)
 
 
@@ -24,6 +28,10 @@ def export(names=NAMES, batch=(), draws=200, **options):
         "prior": 3 * rng.normal(size=(draws, len(names))),
         "observed": observed,
         "predictive": rng.normal(size=(draws, *batch, 6)),
+        "prior_predictive": rng.normal(size=(50, *batch, 6)),
+        "log_likelihood": -((observed - 0.1 * posterior[..., :1]) ** 2) / 2,
+        "log_prior": {names[0]: -(posterior[..., 0] ** 2) / 18},
+        "constant_data": {"dose": np.ones((*batch, 6)), "places": np.ones((*batch, 6, 2))},
         "sample_stats": {"lp": rng.normal(size=(draws, *batch)), "ess": 150.0},
         "coords": {"date": DATES},
         "attrs": {"exchangeable": False, "seed": None, "shape": (6,)},
@@ -38,7 +46,7 @@ def dataset(data, group):
 def round_trip(data, path):
     data.to_netcdf(str(path / "result.nc"))
     loaded = az.from_netcdf(path / "result.nc")
-    for group in "posterior", "prior", "observed_data", "posterior_predictive", "sample_stats":
+    for group in GROUPS:
         xr.testing.assert_identical(dataset(loaded, group), dataset(data, group))
 
 
@@ -62,6 +70,47 @@ def test_many_observations_lie_along_one_dimension(tmp_path):
     np.testing.assert_array_equal(draws, posterior[:, 1, 0])
     assert len(az.summary(data)) == 9
     assert data.prior["x"].shape == (1, 200, 3)
+    round_trip(data, tmp_path)
+
+
+def test_loo_counts_only_the_observed_points_and_ranks_models():
+    data, posterior = export()
+    assert (data.log_likelihood["date"].values == DATES.delete(2)).all()
+    assert data.constant_data["places"].dims == ("date", "places_dim_0")
+    observed = data.observed_data["x"].values
+    worse, _ = export(log_likelihood=-((observed - 3 - 0.1 * posterior[:, :1]) ** 2) / 2)
+    assert az.loo(data).n_data_points == 5
+    assert list(az.compare({"worse": worse, "better": data}).index) == ["better", "worse"]
+
+
+@pytest.mark.filterwarnings("error:Estimated shape")
+def test_a_flat_prior_and_a_certain_point_do_not_upset_arviz():
+    terms = np.random.default_rng(1).uniform(-0.1, 0, size=(200, 6)) * [0, 1, 1, 1, 1, 1]
+    data, _ = export(log_likelihood=terms, log_prior={"x": np.full(200, -0.7)})
+    np.testing.assert_allclose(data.log_likelihood["x"].values.reshape(200, 6), terms, atol=1e-8)
+    assert az.loo(data, pointwise=True).pareto_k[0] < 0.7
+    sensitivity = az.psens(data) if OLD else az.psense(data, group="prior")
+    assert float(sensitivity["x"]) < 1e-3
+
+
+def test_binary_predictions_that_are_all_alike_can_be_plotted():
+    choices = (np.arange(6) < np.arange(200)[:, None] % 7).astype(float)
+    data, _ = export(observed=choices[3], predictive=choices, prior_predictive=choices[:5])
+    np.testing.assert_array_equal(data.prior_predictive["x"][0], choices[:5])
+    plots(data)["prior predictive"]()
+    assert len(plt.gcf().axes[0].lines) >= 5
+    plt.close("all")
+
+
+def test_terms_have_no_channels_and_ragged_ones_lie_along_one_dimension(tmp_path):
+    terms = np.random.default_rng(0).normal(size=(200, 2, 6, 1))
+    terms[:, 0, 4:] = np.nan
+    x = np.zeros((2, 6, 3))
+    shapes = {"predictive": np.zeros((200, *x.shape)), "prior_predictive": x[None], "observed": x}
+    data, _ = export(batch=(2,), log_likelihood=terms, **shapes)
+    assert data.log_likelihood["x"].dims == ("chain", "draw", "point")
+    np.testing.assert_array_equal(data.log_likelihood["x"].values.ravel(), terms[~np.isnan(terms)])
+    assert (data.log_likelihood["date"].values[4:] == DATES).all()
     round_trip(data, tmp_path)
 
 
@@ -101,6 +150,7 @@ def plots(data):
             "pair": lambda: az.plot_pair(data),
             "forest": lambda: az.plot_forest([data, data], model_names=["ACE", "NPE"]),
             "predictive": lambda: az.plot_ppc(data, num_pp_samples=5, random_seed=0),
+            "prior predictive": lambda: az.plot_ppc(data, group="prior", num_pp_samples=5),
             "prior": lambda: az.plot_dist_comparison(data),
         }
     return {
@@ -108,6 +158,7 @@ def plots(data):
         "pair": lambda: az.plot_pair(data),
         "forest": lambda: az.plot_forest({"ACE": data, "NPE": data}),
         "predictive": lambda: az.plot_ppc_dist(data, num_samples=5),
+        "prior predictive": lambda: az.plot_ppc_dist(data, group="prior_predictive", num_samples=5),
         "prior": lambda: az.plot_prior_posterior(data),
     }
 

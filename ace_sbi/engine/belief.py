@@ -14,9 +14,11 @@ from .._random import generator_for, moved
 from .._warnings import warn
 from ..network import Choose, Classes, Mixture, Network
 from ..variables import Data
-from .correction import correct, pool_size
+from .adaptation import adapt
+from .correction import Particles, Target, correct, first_pool, pool_size
 from .factors import Draws, Factor, Product
 from .likelihood import DataHeadLikelihood, Likelihood, log_probs
+from .normalizer import estimate_normalizer
 from .passes import parts, predictive
 from .target import PosteriorTarget
 
@@ -28,10 +30,17 @@ DOUBTFUL = 12  # Within this factor of the least Bayes factor, an answer comes w
 
 
 class Sample(NamedTuple):
-    """Joint draws of the latents (n, B, L), and their effective number for each data set (B,)."""
+    """Joint draws of the latents.
+
+    Attributes:
+        values: The draws (n, B, L).
+        effective_size: Their effective number for each data set, (B,).
+        log_weights: If they were weighted, the weights (B, M) of the first M that were proposed.
+    """
 
     values: Tensor
     effective_size: Tensor
+    log_weights: Tensor | None = None
 
 
 class Belief:
@@ -106,10 +115,15 @@ class Belief:
         """
         values = torch.empty(count, len(self), len(self.network.schema.latents), dtype=dtype)
         effective, log_normalizers = torch.zeros(2, len(self), dtype=torch.float64)
+        log_weights = []
         with torch.inference_mode():
             for rows, draws, size in self._blocks(count, self.weighted):
                 if self.weighted:
-                    run = correct(self._target(rows), size, generator, distinct=distinct)
+                    pool = None
+                    if draws.start == 0:  # Further blocks of draws keep the same proposal.
+                        target, pool = self._start(rows, size, generator)
+                        log_weights.append(pool.log_weights)
+                    run = correct(target, size, generator, distinct=distinct, pool=pool)
                     z, log_normalizers[rows], worth = run
                 else:
                     z, worth = self._draw_plainly(rows, size, generator), torch.tensor(size)
@@ -117,7 +131,7 @@ class Belief:
                 effective[rows] += worth
         if self.weighted and count:
             self._report_conflict(log_normalizers)
-        return Sample(values, effective)
+        return Sample(values, effective, torch.cat(log_weights) if log_weights else None)
 
     def log_prob(self, latents: Any, normalized: bool = True) -> Tensor:
         """Score latents jointly. The values of fixed ones are ignored.
@@ -244,11 +258,10 @@ class Belief:
         return Draws(self.data, z, log_posterior, self.product)
 
     @torch.inference_mode()
-    def estimate_normalizer(self, count: int, generator: torch.Generator) -> Tensor:
-        """Return one estimate (B,) of the log mass of the proposal times the factors."""
+    def mass(self, count: int, generator: torch.Generator) -> Tensor:
+        """Return `log_normalizer` and its standard error (B, 2), from `count` draws or more."""
         targets = (self._target(slice(i, i + 1)) for i in range(len(self)))
-        runs = (correct(target, count, generator, distinct=False) for target in targets)
-        return torch.cat([run.log_normalizer for run in runs])
+        return torch.stack([estimate_normalizer(target, count, generator) for target in targets])
 
     @cached_property
     def known_z(self) -> Tensor | None:
@@ -290,9 +303,19 @@ class Belief:
         for rows, _, size in (
             self._blocks(count, True, self.product.guides) if self.weighted else ()
         ):
-            run = correct(self._target(rows), size, generator_for(0), shared=True)
+            generator = generator_for(0)
+            target, pool = self._start(rows, size, generator, shared=True)
+            run = correct(target, size, generator, shared=True, pool=pool)
             log_normalizers[rows] = run.log_normalizer
         return log_normalizers
+
+    def _start(
+        self, rows: slice, count: int, generator: torch.Generator, shared: bool = False
+    ) -> tuple[Target, Particles]:
+        """Return the target of some data sets, and the first proposals towards `count` draws."""
+        if self.product.is_costly:
+            return adapt(self._target(rows), pool_size(count), generator)
+        return first_pool(self._target(rows), pool_size(count), generator, shared)
 
     def _target(self, rows: slice) -> PosteriorTarget:
         tokens = self._tokens[rows].to(self.network.device)
@@ -316,6 +339,7 @@ class Belief:
         """Cut data sets x draws into blocks. Yield the data sets, the draws and their number."""
         most = DRAWS_AT_ONCE if self.network.device.type == "cpu" else DRAWS_ON_A_GPU
         rows = max(1, 2 * most // pool_size(count) if weighted else most // max(1, count))
+        singly = singly or (weighted and self.product.is_costly)
         most, rows = WEIGHTED_AT_ONCE if weighted else most, 1 if singly else rows
         for first in range(0, len(self), rows):
             for start in range(0, count, most):

@@ -37,11 +37,17 @@ class Particles(NamedTuple):
         """Index the first two axes."""
         return Particles(*(part[index] for part in self))
 
+    def join(self, other: "Particles") -> "Particles":
+        """Return these particles and then the other ones, for each of the B targets."""
+        return Particles(*(torch.cat(pair, 1) for pair in zip(self, other, strict=True)))
+
 
 class Target(Protocol):
-    """B unnormalised densities, each with a proposal. Only `movable` (L,) coordinates can move."""
+    """B unnormalised densities, each with a proposal."""
 
-    movable: Tensor
+    @property
+    def movable(self) -> Tensor:
+        """Which coordinates (L,) are continuous and free."""
 
     def take(self, rows: Tensor) -> "Target":
         """Return some of the densities."""
@@ -75,19 +81,30 @@ def correct(
     generator: torch.Generator,
     shared: bool = False,
     distinct: bool = True,
+    pool: Particles | None = None,
 ) -> Corrected:
     """Return `count` draws of each of the target's densities.
 
     With `shared` random numbers, a normaliser does not depend on the other densities. Unless the
     draws must be nearly all `distinct`, an effective size of 100 will do, which can be far faster.
+    A `pool` that was drawn from the target's proposal already is used first.
     """
-    pool = target.draw(pool_size(count), generator, shared)
-    efficiency = effective_size(pool.log_weights).mean() / pool_size(count)
-    if efficiency < 0.1 and (other := target.alternative()) is not None:
-        other_pool = other.draw(pool_size(count), generator, shared)
-        if effective_size(other_pool.log_weights).mean() / pool_size(count) > efficiency:
-            target, pool = other, other_pool
+    if pool is None:
+        target, pool = first_pool(target, pool_size(count), generator, shared)
     return _resample_or_grow(target, pool, count, generator, shared, distinct)
+
+
+def first_pool(
+    target: Target, size: int, generator: torch.Generator, shared: bool = False
+) -> tuple[Target, Particles]:
+    """Return the target with the better of its proposals, and `size` draws from that."""
+    pool = target.draw(size, generator, shared)
+    efficiency = effective_size(pool.log_weights).mean() / size
+    if efficiency < 0.1 and (other := target.alternative()) is not None:
+        other_pool = other.draw(size, generator, shared)
+        if effective_size(other_pool.log_weights).mean() / size > efficiency:
+            return other, other_pool
+    return target, pool
 
 
 def resample(log_weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
@@ -106,6 +123,25 @@ def effective_size(log_weights: Tensor) -> Tensor:
     return log_weights.softmax(-1).square().sum(-1).reciprocal().nan_to_num()
 
 
+def pareto_k(log_weights: Tensor) -> Tensor:
+    """Return the shape (...) of the tail of log weights (..., M). Above 0.7 it is too heavy.
+
+    This is the estimate of Zhang and Stephens (2009), with the tail and the prior of ArviZ's
+    `psislw`, which is slow to import and gone from 1.x. Weights with no tail give -inf.
+    """
+    size = math.ceil(min(log_weights.shape[-1] / 5, 3 * math.sqrt(log_weights.shape[-1])))
+    top = log_weights.topk(size + 1).values.flip(-1).softmax(-1)
+    excess = top[..., 1:] - top[..., :1]
+    quartile, largest = excess[..., int(size / 4 + 0.5) - 1, None], excess[..., -1:]
+    grid = torch.arange(0.5, 30 + int(math.sqrt(size)), dtype=top.dtype)
+    rates = 1 / largest + (1 - (len(grid) / grid).sqrt()) / (3 * quartile)
+    shapes = (-rates[..., None] * excess[..., None, :]).log1p().mean(-1)
+    chances = (size * ((-rates / shapes).log() - shapes - 1)).softmax(-1)
+    shape = (-(chances * rates).sum(-1, keepdim=True) * excess).log1p().mean(-1)
+    shape = ((size * shape + 5) / (size + 10)).nan_to_num(torch.inf)
+    return shape.masked_fill(largest[..., 0] < 1e-3 / size, -torch.inf)
+
+
 def _resample_or_grow(
     target: Target,
     pool: Particles,
@@ -121,27 +157,27 @@ def _resample_or_grow(
     (short,) = (wanting if distinct else effective < FEWEST_EFFECTIVE / 2).nonzero().T
     if len(short) and size < LARGEST_POOL:
         rest = target.take(short)
-        pairs = zip(pool.take(short), rest.draw(size, generator, shared), strict=True)
-        larger = Particles(*(torch.cat(pair, 1) for pair in pairs))
+        larger = pool.take(short).join(rest.draw(size, generator, shared))
         mended = [(short, _resample_or_grow(rest, larger, count, generator, shared, distinct))]
     else:
         own = (generator.clone_state() if shared else generator for _ in short)
         rows = zip(short.view(-1, 1), own, strict=True)
-        mended = [(i, _temper(target.take(i), pool.take(i), count, each)) for i, each in rows]
+        mended = [(i, temper(target.take(i), pool.take(i), count, each)) for i, each in rows]
     draws = _resampled(pool, weights.nan_to_num(), count, generator)
-    result = Corrected(draws.z, _log_mean(weights), effective.clamp_max(count))
+    result = Corrected(draws.z, log_mean(weights), effective.clamp_max(count))
     for index, parts in mended:
         for whole, part in zip(result, parts, strict=True):
             whole[index] = part
     return result
 
 
-def _temper(target: Target, pool: Particles, count: int, generator: torch.Generator) -> Corrected:
+def temper(target: Target, pool: Particles, count: int, generator: torch.Generator) -> Corrected:
     """Go from the proposal to one target in steps that each keep half of the effective size."""
     if pool.log_weights.isfinite().sum() < 10 * pool.z.shape[2]:
         raise ValueError(
             "Almost no draw satisfies the prior: it conflicts with the data or with the given "
-            "values, or is a thin sliver. Widen it, or train with it as the prior."
+            "values, or is a thin sliver. Widen it, or train with it as the prior. If the "
+            "likelihood is your own, check that it is not -inf nearly everywhere."
         )
     size, reached = max(count, FEWEST_PARTICLES), 0.0
     log_normalizer, effective = pool.z.new_zeros(1), pool.z.new_full((1,), count)
@@ -150,7 +186,7 @@ def _temper(target: Target, pool: Particles, count: int, generator: torch.Genera
         while effective_size(step * weights) < min(size, int(weights.isfinite().sum())) / 2:
             step *= 0.7
         last, reached = step == 1 - reached, reached + step
-        log_normalizer += _log_mean(step * weights)
+        log_normalizer += log_mean(step * weights)
         effective = effective.minimum(effective_size(step * weights))
         # Draws that were resampled but once need only be made distinct.
         jumps = 1 if last and not stage else 1 + pool.z.shape[2] // 2
@@ -216,5 +252,6 @@ def _repeats(log_weights: Tensor, count: int) -> Tensor:
     return (log_weights.softmax(-1) - 1 / count).clamp_min(0).sum(-1).nan_to_num(1.0)
 
 
-def _log_mean(log_weights: Tensor) -> Tensor:
+def log_mean(log_weights: Tensor) -> Tensor:
+    """Return the log of the mean of weights, given their logs (..., M)."""
     return log_weights.logsumexp(-1) - math.log(log_weights.shape[-1])

@@ -11,6 +11,7 @@ from .._arrays import as_array
 from .._random import generator_for, uniform
 from ..engine import Draws, LikelihoodFactor
 from ..variables import Data, Schema
+from .design import real_points
 from .record import Record
 
 ROWS_AT_ONCE, VALUES_AT_ONCE = 4096, 2**23  # Of parameters, and of parameters × data, in one call.
@@ -27,6 +28,8 @@ class ExactLikelihood(LikelihoodFactor):
         function: As in `ACEPosterior.with_likelihood`.
         schema, record: The variables of the network, and the facts of its training.
     """
+
+    is_costly = True
 
     def __init__(self, function: Callable[..., Any], schema: Schema, record: Record) -> None:
         if not callable(function):
@@ -59,27 +62,22 @@ class ExactLikelihood(LikelihoodFactor):
         rows = (slice(i, i + 1) for i in range(len(data)))
         return torch.cat([self._total(bare[i], theta[i], z[i], free) for i in rows])
 
-    def pointwise(self, data: Data, theta: Tensor) -> Tensor | None:
-        """Return the term (n, *sides) of each point of one data set, if the function gives them."""
+    def pointwise(self, data: Data, theta: Tensor) -> Tensor:
+        """Return each point's term (n, *sides) of one data set, or (n,) if there is only a sum."""
         options = {"pointwise": True} if _takes(self.function, "pointwise") else {}
-        first = self._call(data, theta[:1], **options)
-        if first.ndim == 1 and data.present.numel() > 1:
-            return None
-        terms = torch.cat([first, self._evaluate(data, theta[1:], **options)])
-        return terms.view(len(theta), *data.x.shape[1:-1])
+        return self._evaluate(data, theta, **options)
 
     def _total(self, data: Data, theta: Tensor, z: Tensor, free: Tensor) -> Tensor:
         """Return the log-likelihood (n,), with gradients along the `free` columns of z."""
-        if not len(theta):
-            return theta.new_zeros(0)
+        if not len(theta) or not data.present.any():
+            return theta.new_zeros(len(theta))
         total = _by_row(self._evaluate(data, theta.detach()))
         if not (z.requires_grad and torch.is_grad_enabled() and free.any()):
             return total
-        # Steps in z cannot leave the prior's box.
-        steps = STEP * torch.eye(len(free), dtype=z.dtype)[free]
-        near = self.schema.decode_latents(z.detach()[:, None] + torch.cat([steps, -steps]))
-        near = near.where(near != self.schema.decode_latents(z.detach())[:, None], theta[:, None])
-        near = near.detach()
+        steps = STEP * torch.eye(len(free), dtype=z.dtype)[free]  # In z, none leaves the box.
+        start, decode = z.detach()[:, None], self.schema.decode_latents
+        moves = decode(start + torch.cat([steps, -steps])) - decode(start)
+        near = theta.detach()[:, None] + moves
         inside = self.prior.log_prob(near) > -torch.inf
         values = torch.full(inside.shape, torch.nan, dtype=z.dtype)
         if inside.any():
@@ -97,7 +95,7 @@ class ExactLikelihood(LikelihoodFactor):
     @torch.no_grad()
     def _call(self, data: Data, theta: Tensor, **options: Any) -> Tensor:
         """Return the function's checked result for one data set: (n,), or (n, *sides) by point."""
-        kept = self._real_points(data)
+        kept = real_points(self.schema, data)[0]
         x = self.format.as_simulated(data.x[:, kept])[0]
         if data.locations is not None:
             options["locations"] = data.locations[0, kept].squeeze(-1)
@@ -117,13 +115,6 @@ class ExactLikelihood(LikelihoodFactor):
         whole = terms.new_zeros(len(theta), *data.x.shape[1:-1])
         whole[:, kept] = terms
         return whole
-
-    def _real_points(self, data: Data) -> Tensor:
-        """Return a mask of the first axis of x that leaves out padding, and trials with no data."""
-        kept = torch.ones(data.x.shape[1], dtype=torch.bool)
-        if self.format.exchangeable and not self.schema.gap_columns:
-            kept = data.present[0]
-        return kept if data.locations is None else kept & ~data.locations[0].isnan().any(-1)
 
     def _read(self, output: Any, x: Tensor, present: Tensor, count: int) -> Tensor:
         """Return what the function gave as (n,) or (n, *sides). A missing value's NaN counts 0."""

@@ -86,17 +86,28 @@ class TractableSimulator(Simulator):
 
     _length: ClassVar[int | None]  # Of an observation; None if any length will do.
 
-    def log_likelihood(self, x: ArrayLike, theta: ArrayLike) -> Tensor:
+    def log_likelihood(self, x: ArrayLike, theta: ArrayLike, pointwise: bool = False) -> Tensor:
         """Evaluate the exact likelihood of one observation.
 
         Args:
             x: The observation, (T,) or (1, T), with NaN where nothing was observed.
             theta: Parameters (D,) or (N, D).
+            pointwise: Whether to give each point's term, given the points before it, as LOO needs.
 
         Returns:
-            log p(x | theta) for each row of `theta`, (N,) in float64.
+            log p(x | theta) for each row of `theta`, (N,) in float64. With `pointwise`, the terms
+            (N, T) that sum to it, of which those of missing points are 0.
         """
-        return self._score(as_observation(x, self._length), self._solve(self._checked(theta)))
+        score = self._terms if pointwise else self._score
+        return score(as_observation(x, self._length), self._solve(self._checked(theta)))
+
+    def _terms(self, x: Tensor, solution: Tensor) -> Tensor:
+        """Return what each point adds (N, T) to the log-likelihood of those before it."""
+        later = torch.ones(len(x) + 1, len(x), dtype=torch.bool).triu()
+        totals = torch.stack(
+            [self._score(x.masked_fill(mask, torch.nan), solution) for mask in later]
+        )
+        return totals.diff(dim=0).masked_fill(totals[:-1].isneginf(), 0.0).T
 
     def _solve(self, theta: Tensor) -> Tensor:
         """Do the part of the likelihood that is the same for every observation."""

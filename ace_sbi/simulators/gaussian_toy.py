@@ -37,6 +37,10 @@ class GaussianToy(GridSimulator):
         noise = torch.randn(len(theta), self.num_points, dtype=theta.dtype, generator=generator)
         return theta[:, :1] + theta[:, 1:] * noise
 
+    def _terms(self, x: Tensor, solution: Tensor) -> Tensor:
+        normal = torch.distributions.Normal(solution[:, :1], solution[:, 1:], validate_args=False)
+        return normal.log_prob(x).masked_fill(x.isnan(), 0.0)
+
     def _score(self, x: Tensor, solution: Tensor) -> Tensor:
         mu, sigma = solution.T
         points = x[~x.isnan()]

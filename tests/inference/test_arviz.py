@@ -9,10 +9,12 @@ from sbi.inference import NPE
 from scipy import stats
 
 from ace_sbi import to_inference_data
+from ace_sbi.engine.correction import pareto_k
 from ace_sbi.inference import Diagnosis
 from tests.tolerance import approx
 
 NAN = float("nan")
+OLD = az.__version__.startswith("0.")
 
 
 def test_export_has_names_coordinates_and_all_groups(posterior, tmp_path):
@@ -31,6 +33,87 @@ def test_export_has_names_coordinates_and_all_groups(posterior, tmp_path):
     predictive = data.posterior_predictive["x"].isel(entry=0)
     assert float((predictive - data.posterior["a"]).std()) == approx(0.1, rel=0.25)
     assert (data.sample_stats["effective_sample_size"] == 2000).all()
+    assert float((data.prior_predictive["x"][..., 0] - data.prior["a"]).std()) == approx(
+        0.1, rel=0.25
+    )
+    assert list(data.log_likelihood["entry"].values) == [days[0]]
+    exact = stats.norm.logpdf(0.3, data.posterior["a"], 0.1)
+    assert float(abs(data.log_likelihood["x"][..., 0] - exact).median()) < 0.1
+    assert {"created_at", "arviz_version", "inference_library"} < set(data.posterior.attrs)
+
+
+def test_the_costly_groups_can_be_left_out(posterior, shift):
+    whole = posterior.to_inference_data(shift.x, 8, seed=0)
+    lean = posterior.to_inference_data(
+        shift.x, 8, log_likelihood=False, prior_predictive=False, seed=0
+    )
+    assert "log_likelihood" not in lean
+    assert "prior_predictive" not in lean
+    assert lean.posterior_predictive["x"].equals(whole.posterior_predictive["x"])
+
+
+def test_psens_finds_the_prior_that_matters(posterior, shift):
+    data = posterior.with_prior({"a": stats.norm(0.1, 0.1)}).to_inference_data(shift.x, 2000)
+    exact = stats.norm.logpdf(data.posterior["a"], 0.1, 0.1)
+    np.testing.assert_allclose(data.log_prior["a"], exact, atol=1e-4)
+    prior, likelihood = (
+        az.psens(data, component=part) if OLD else az.psense(data, group=part)
+        for part in ("prior", "likelihood")
+    )
+    assert float(prior["a"]) > 0.1 > 0.05 > float(prior["b"])
+    assert float(likelihood["b"]) > 0.05
+
+
+@pytest.mark.parametrize("spread", [0.3, 1.0, 3.0])
+def test_pareto_k_is_arviz_s(spread):
+    weights = spread * torch.randn(2, 1500, dtype=torch.float64)
+    if OLD:
+        theirs = az.psislw(weights.numpy().copy())[1]
+    else:  # This one takes log-likelihoods, whose weights are their negatives.
+        from arviz_stats.base import array_stats
+
+        theirs = array_stats.psislw(-weights.numpy())[1]
+    assert pareto_k(weights) == approx(theirs, abs=0.02)
+    assert pareto_k(torch.zeros(100)) < 0
+
+
+@pytest.fixture(scope="module")
+def effects(train, shift):
+    """Trials whose response is a + b × condition, beside a column of noise."""
+    torch.manual_seed(0)
+    theta, condition = shift.prior.sample((1500,)), torch.randint(2, (1500, 8)) * 2.0 - 1
+    response = theta[:, :1] + theta[:, 1:] * condition + 0.3 * torch.randn(1500, 8)
+    x = torch.stack([condition, torch.randn(1500, 8), response], 2).numpy()
+    tables = [pd.DataFrame(one, columns=["condition", "noise", "response"]) for one in x]
+    return train(shift.prior, theta, tables, epochs=2, exchangeable=True), tables[0]
+
+
+def test_predictions_keep_the_design(effects):
+    posterior, table = effects
+    table = table[["response", "condition", "noise"]].set_axis(list("stuvwxyz"))
+
+    def kept(data):
+        groups = data.posterior_predictive["x"], data.prior_predictive["x"]
+        same = [(g == data.observed_data["x"]).all(["chain", "draw", "entry"]) for g in groups]
+        assert same[0].equals(same[1])
+        return list(same[0]["channel"][same[0]].values)
+
+    found, none, declared = (
+        posterior.to_inference_data(table, 40, design=design, seed=0)
+        for design in (None, [], ["condition", 1])
+    )
+    assert (kept(found), kept(none), kept(declared)) == (["condition"], [], ["condition", "noise"])
+    assert found.constant_data["condition"].to_series().equals(table["condition"].astype(float))
+    assert found.log_likelihood["x"].dims == ("chain", "draw", "entry")
+    assert found.log_likelihood["x"].equals(none.log_likelihood["x"])
+    own = (none.log_likelihood["x"] - declared.log_likelihood["x"]).mean(["chain", "draw"])
+    assert own.values == approx(stats.norm.logpdf(table["noise"]) - np.log(2), abs=0.5)
+    with pytest.raises(ValueError, match=r"no column 'level'.*'condition'"):
+        posterior.to_inference_data(table, 8, design=["level"])
+    with pytest.raises(ValueError, match="simulator draws"):
+        posterior.to_inference_data(
+            table, 8, design=[0], simulator=lambda t: torch.ones(len(t), 8, 3)
+        )
 
 
 def test_new_prior_reaches_the_export(posterior, shift):
@@ -61,6 +144,7 @@ def test_npe_shares_a_forest_plot(posterior, shift, tmp_path, monkeypatch):
     for data in models.values():
         assert float(data.posterior["b"].mean()) == approx(-0.5, abs=0.08)
         assert data.posterior_predictive["x"].shape == (4, 250, 2)
+        assert abs(data.prior_predictive["x"][..., 1] - data.prior["b"]).max() < 0.5
     if az.__version__.startswith("0."):
         (axis,) = az.plot_forest(list(models.values()), model_names=list(models), combined=True)
         assert {text.get_text() for text in axis.get_legend().get_texts()} == set(models)

@@ -137,6 +137,17 @@ def test_nothing_observed_has_likelihood_one(tractable):
     assert tractable.log_likelihood(x, tractable.prior.sample((3,))).tolist() == [0, 0, 0]
 
 
+def test_each_point_has_the_term_that_it_adds_to_those_before(tractable):
+    theta = tractable.prior.sample((3,))
+    x = tractable(theta[0])[0].index_fill(0, torch.tensor(3), torch.nan)
+    terms = tractable.log_likelihood(x, theta, pointwise=True)
+    assert terms.shape == (3, len(x))
+    assert terms[:, 3].tolist() == [0, 0, 0]
+    torch.testing.assert_close(terms.sum(1), tractable.log_likelihood(x, theta))
+    x[6:] = torch.nan
+    torch.testing.assert_close(terms[:, :6].sum(1), tractable.log_likelihood(x, theta))
+
+
 def test_the_likelihood_takes_one_finite_observation(tractable):
     theta = tractable.prior.sample((2,))
     x = tractable(theta)

@@ -23,6 +23,8 @@ class Factor(ABC):
         priors: Distributions by column, towards which the proposal steers its draws.
         is_prior: Whether it is a ratio of normalised priors. Its mean weight is then a Bayes
             factor, by which a conflict with the data is noticed.
+        is_costly: Whether to evaluate it as seldom as can be. The data sets then come one at a
+            time, and a proposal that does badly is fitted anew.
 
     Example:
         >>> class Ordered(Factor):
@@ -34,6 +36,7 @@ class Factor(ABC):
     fixed: Mapping[int, float] = MappingProxyType({})
     priors: Mapping[int, Marginal] = MappingProxyType({})
     is_prior: bool = False
+    is_costly: bool = False
 
     @abstractmethod
     def log_weight(self, draws: "Draws") -> Tensor:
@@ -48,6 +51,7 @@ class Product(Factor):
         self.fixed = {i: value for factor in self.factors for i, value in factor.fixed.items()}
         priors = (entry for factor in self.factors for entry in factor.priors.items())
         self.priors = {i: prior for i, prior in priors if i not in self.fixed}
+        self.is_costly = any(factor.is_costly for factor in self.factors)
         self.guides = bool(self.fixed or self.priors)
 
     def log_weight(self, draws: "Draws") -> Tensor:
