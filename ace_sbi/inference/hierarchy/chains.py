@@ -24,9 +24,9 @@ from .surrogate import NUMBERS_AT_ONCE, Conditional, Move, Surrogate
 
 FEWEST_CHAINS, MOST_CHAINS, COST_OF_A_SWEEP = 8, 64, 2**15
 FIRST_DRAWS, SCOUTS = 128, 32
-WINDOWS, MOST_WINDOWS = (8, 8, 16), 15  # Sweeps between refits. The last repeats while chains rise.
+WINDOWS, MOST_WINDOWS = (4, 8, 10), 20  # Sweeps between refits. The last repeats while chains rise.
 SWEEPS_PER_JUMP = 4
-ACCEPTANCE, LONGEST_STEP = 0.3, 5.0
+ACCEPTANCE, LONGEST_STEP = 0.3, 3.0
 IMPOSSIBLE = -1e10
 
 
@@ -116,7 +116,7 @@ class Chains:
                 self.surrogate = self.surrogate.refit(self._moves, self.z.mean(0))
             self._scout()
             early, *_, late = torch.stack(trace).chunk(4)
-            rising = late.mean() - early.mean() > 1 + late.std(0).median()
+            rising = late.mean() - early.mean() > 1 + late.std(0, correction=0).median()
             if window + 1 >= len(WINDOWS) and not rising and self.possible.all():
                 break
         self._moves = None
@@ -140,8 +140,10 @@ class Chains:
 
     def _far(self, conditional: Conditional) -> tuple[Tensor, Tensor]:
         """Propose from the network, which knows other modes and the discrete parameters."""
-        narrow = uniform(self.generator, *self.scores.shape, 1) < 0.5
-        kept = self._held | (self._governed & self._smooth & narrow)
+        kept = self._held.expand_as(self.z)
+        # A narrow population would reject nearly all, so half redraw only what it leaves alone.
+        if not (pinned := self._held | (self._governed & self._smooth)).all():
+            kept = kept.where(uniform(self.generator, *self.scores.shape, 1) < 0.5, pinned)
         return self.likelihood.propose(self.z, kept, self.generator)
 
     def _move_centred(self) -> None:

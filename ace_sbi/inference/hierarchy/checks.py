@@ -14,13 +14,13 @@ from .population import Population
 from .sampling import MIXED, Run, unmixed_share
 
 MOST_OUTSIDE = 0.05
-STUCK = 0.5  # The share of one group's variance between half chains. Among many, some have less.
+STUCK = 0.6  # One group's `unmixed_share`. Among many groups, some come near it by chance.
 MOST_ERROR = 0.5  # In posterior deviations.
 NEIGHBOURS, SIGNIFICANT = 300, 2.5
 
 
 def check_mixing(population: Population, whole: Run, labels: list[str]) -> None:
-    """Warn if the chains, or their halves, disagree."""
+    """Warn if the chains, or their parts, disagree."""
     names = [*population.names, *(population.schema.names[i] for i in population.shared)]
     common, own = unmixed_share(whole.u), unmixed_share(whole.z)
     poor = [name for name, share in zip(names, common, strict=True) if share > 1.5 * MIXED]

@@ -1,14 +1,15 @@
 """The population of one parameter, for S values of the hyperparameters and G groups."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 
 from ..._random import draw_seed, seeded
 from ...priors import normal_cdf, normal_log_prob
@@ -18,6 +19,7 @@ LEAST_MASS = 1e-10  # Below this, a difference of two CDFs has too few digits.
 NARROWEST = 1e-9
 THIN = 3.0  # The normal score beyond which the training prior has few simulations.
 MOST_REJECTIONS = 2000
+_VALIDATION = threading.RLock()
 
 
 class Law(ABC):
@@ -46,6 +48,9 @@ class Law(ABC):
     def normal(self) -> tuple[Tensor, Tensor]:
         """Return the mean and the deviation of a like normal in z, which only steers moves."""
         return torch.zeros(()), torch.ones(())
+
+
+Laws = dict[int, Law]  # By column.
 
 
 class NormalScores(Law):
@@ -109,39 +114,41 @@ class UserLaw(Law):
         return log_prob.where(self.exists & (log_prob < torch.inf), -torch.inf)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        values = torch.full((count, 1), torch.nan, dtype=torch.float64)
-        shape = (count, 1) if self.entry is None else (count, 1, self.distribution.batch_shape[-1])
-        same = self.distribution.batch_shape.numel() == math.prod(shape[2:])  # For all S.
+        distribution, entries = self.distribution, () if self.entry is None else (-1,)
+        shape = distribution.batch_shape[: None if self.entry is None else -1]
+        rows = (count // shape.numel(),)  # It may be the same for all S.
         with seeded(draw_seed(generator)):
-            for _ in range(MOST_REJECTIONS):
-                drawn = self.distribution.sample((count,) * same).reshape(shape)
-                values = values.where(self.latent.prior.covers(values), self._own(drawn))
-                if self.latent.prior.covers(values).all():
-                    return values
-        raise ValueError(
-            f"The population of {self.latent.name!r} lies so far outside the training prior that "
-            "no new group can be drawn inside it. Train with a prior that covers it."
-        )
+            return redrawn(
+                lambda: self._own(distribution.sample(rows).view(count, 1, *entries)),
+                self.latent.prior.covers,
+            )
 
     def outside(self) -> Tensor:
         return 1 - self.mass
 
     def _own(self, values: Tensor) -> Tensor:
-        return (values if self.entry is None else values[..., self.entry]).double()
+        if self.entry is not None:
+            values = values[..., min(self.entry, values.shape[-1] - 1)]
+        return values.double()
 
     def _at(self, method: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
         """Call a method of the distribution on values (..., S or 1, G or 1)."""
-        return self._own(method(value if self.entry is None else value[..., None]))
+        with validation(False):
+            return self._own(method(value if self.entry is None else value[..., None]))
 
     def _allows(self, value: Tensor) -> Tensor:
+        return self._at(self._support.check, value) > 0
+
+    @property
+    def _support(self) -> constraints.Constraint:
         with suppress(NotImplementedError):
-            if (support := self.distribution.support) is not None:
-                return self._at(support.check, value) > 0
-        return torch.ones((), dtype=torch.bool)
+            return self.distribution.support or constraints.real
+        return constraints.real
 
     def _uncut(self, value: Tensor) -> Tensor:
-        log_prob = self._at(self.distribution.log_prob, value)
-        return log_prob.where(self._allows(value) & ~log_prob.isnan(), -torch.inf)
+        allowed = self._allows(value)
+        log_prob = self._at(self.distribution.log_prob, value.where(allowed, 0.0))
+        return log_prob.where(allowed & ~log_prob.isnan(), -torch.inf)
 
 
 class CutClasses(UserLaw):
@@ -204,9 +211,8 @@ class CutDensity(UserLaw):
     def _integral(self, low: float, high: float) -> Tensor:
         """Integrate the density outwards from its bulk, by the tanh-sinh rule on an asinh scale."""
         center, scale = self._bulk
-        support = getattr(self.distribution, "support", None)
-        low = max(low, _number(getattr(support, "lower_bound", low), low))
-        high = min(high, _number(getattr(support, "upper_bound", high), high))
+        low = max(low, _number(getattr(self._support, "lower_bound", low), low))
+        high = min(high, _number(getattr(self._support, "upper_bound", high), high))
         center = center.clamp(low, high)
         lengths = torch.stack([((end - center) / scale).asinh() for end in (low, high)])
         lengths = lengths.clamp(-25, 25)
@@ -239,5 +245,30 @@ class CutDensity(UserLaw):
         return mean.where(known, (low + high) / 2), deviation.where(known, (high - low) / 2)
 
 
+def redrawn(draw: Callable[[], Tensor], allowed: Callable[[Tensor], Tensor]) -> Tensor:
+    """Repeat a draw, and keep the first value of each entry that is allowed."""
+    values = draw()
+    for _ in range(MOST_REJECTIONS):
+        if (kept := allowed(values)).all():
+            return values
+        values = values.where(kept, draw())
+    raise ValueError(
+        "The population lies so far outside the training prior that no new group can be drawn "
+        "inside it. Train with a prior that covers it."
+    )
+
+
 def _number(bound: Tensor | float, otherwise: float) -> float:
     return otherwise if isinstance(bound, Tensor) else bound
+
+
+@contextmanager
+def validation(on: bool) -> Iterator[None]:
+    """Switch torch's checks. Without them, far-out values give NaN, which is just rejected."""
+    with _VALIDATION:
+        before = Distribution._validate_args
+        Distribution.set_default_validate_args(on)
+        try:
+            yield
+        finally:
+            Distribution.set_default_validate_args(before)

@@ -94,7 +94,7 @@ class _Batch:
 
 
 def _split(estimator: ACEEstimator, data: Data) -> list[tuple[Tensor, Data, bool]]:
-    """Batch groups whose lengths lie within a factor of two, so that little is padding.
+    """Batch groups whose lengths lie within a factor of √2, so that little is padding.
 
     One with more trials than any simulation had is pooled from parts, and comes alone.
     """
@@ -102,7 +102,7 @@ def _split(estimator: ACEEstimator, data: Data) -> list[tuple[Tensor, Data, bool
     if not record.format.any_length:
         return [(torch.arange(count), data, False)]
     lengths = (data.present * torch.arange(1, data.x.shape[1] + 1)).amax(1).clamp_min(1)
-    keys = (lengths.max() / lengths).log2().floor().long()
+    keys = (2 * (lengths.max() / lengths).log2()).long()
     if record.format.exchangeable:
         keys = keys.where(data.present.sum(1) <= record.most_points, -1 - torch.arange(count))
     batches = [((keys == key).nonzero()[:, 0], bool(key < 0)) for key in keys.unique()]

@@ -9,14 +9,17 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ..._arrays import as_shape
+from ..._arrays import as_count, as_shape
 from ..._random import generator_for
 from ..._threads import limit_threads
 from ..estimator import DRAWS_PER_THREAD, ACEEstimator
+from ..inference_data import _whole_chains
 from .chains import FEWEST_CHAINS, Chains
 from .checks import check_coverage, check_errors, check_mixing
+from .export import export_hierarchy
+from .function import by_name
 from .likelihood import GroupLikelihood
-from .population import Population, by_name
+from .population import Population
 from .reading import read_groups
 from .sampling import Run, run
 
@@ -54,11 +57,6 @@ class Hierarchy:
                 "A population is weighed against the training prior, but ACE was given none. Train "
                 "with `ACE(prior)`, passing the distribution that the parameters were drawn from."
             )
-        if population is not None and not callable(population):
-            raise TypeError(
-                "population must be a function from the hyperparameters to a dict of torch "
-                f"distributions, not a {type(population).__name__}."
-            )
         self._estimator = estimator
         self._data, self.groups = read_groups(estimator.record.format, x, locations, by)
         shared = () if shared is None else shared
@@ -94,7 +92,7 @@ class Hierarchy:
             (torch.Size([1000]), torch.Size([1000, 8]))
         """
         shape = as_shape(sample_shape)
-        u, z = self._draw(math.prod(shape), generator_for(seed))
+        u, z = self._draw(math.prod(shape), generator_for(seed), shuffled=True)
         return self._named(u, self._estimator.product.decode(z), shape)
 
     def sample_new_group(
@@ -118,9 +116,49 @@ class Hierarchy:
             >>> (model.sample_new_group((1000,))["effect"] > 0).float().mean()
         """
         shape, generator = as_shape(sample_shape), generator_for(seed)
-        self._population.check_new_group(population)
-        u, _ = self._draw(math.prod(shape), generator)
-        return self._named(u, self._population.draw_group(u, population, generator), shape)
+        laws = self._population.for_new_group(population)
+        u, _ = self._draw(math.prod(shape), generator, shuffled=True)
+        return self._named(u, self._population.draw_group(u, laws(u), generator), shape)
+
+    def to_inference_data(
+        self,
+        num_samples: int = 1000,
+        *,
+        design: Sequence[str | int] | None = None,
+        log_likelihood: bool | None = None,
+        predictive: bool = False,
+        seed: int | None = None,
+    ) -> Any:
+        """Export draws to ArviZ, with the groups' labels along the dimension "group_id".
+
+        The draws are in the order of the chains, so ArviZ's `r_hat` and `ess` judge the sampler.
+
+        Args:
+            num_samples: How many draws to take. It is rounded up to a multiple of four.
+            design: As in `ACEPosterior.to_inference_data`.
+            log_likelihood: Whether to include each trial's term, which LOO needs. By default it is
+                included if that takes at most 2²⁴ numbers.
+            predictive: Whether to include data that are drawn for every group.
+            seed: Fixes the draws.
+
+        Returns:
+            An `InferenceData` on ArviZ 0.x, and a `DataTree` on 1.x.
+
+        Example:
+            >>> arviz.plot_forest(model.to_inference_data(), var_names=["effect"], combined=True)
+        """
+        count, generator = _whole_chains(as_count(num_samples, "num_samples")), generator_for(seed)
+        u, z = self._draw(count, generator, shuffled=False)
+        return export_hierarchy(
+            self._population,
+            self._data,
+            self.groups,
+            *self._values(u, self._estimator.product.decode(z)),
+            generator,
+            design=design,
+            log_likelihood=log_likelihood,
+            predictive=predictive,
+        )
 
     def save(self, path: str | PathLike[str]) -> NoReturn:
         """Raise an error that says what to save instead."""
@@ -131,8 +169,8 @@ class Hierarchy:
             "`to_inference_data().to_netcdf(path)`."
         )
 
-    def _draw(self, count: int, generator: torch.Generator) -> Run:
-        """Return u (count, size) and z (count, G, L), with each chain's draws in a row."""
+    def _draw(self, count: int, generator: torch.Generator, shuffled: bool) -> Run:
+        """Return u (count, size) and z (count, G, L): shuffled, or chain after chain."""
         groups, size = len(self.groups), self._estimator.prior.dimension
         if count * groups * size > MOST_NUMBERS:
             raise ValueError(
@@ -145,20 +183,23 @@ class Hierarchy:
             check_coverage(self._population, whole.u.flatten(0, 1))
             check_errors(self._chains, whole.z.flatten(0, 1))
         rows = torch.linspace(0, kept.u.shape[:2].numel() - 1, count, dtype=torch.float64).long()
+        rows = rows[torch.randperm(count, generator=generator)] if shuffled else rows
         return Run(*(part.transpose(0, 1).flatten(0, 1)[rows] for part in kept))
 
+    def _values(self, u: Tensor, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the hyperparameters and the parameters in the type of the simulated ones."""
+        estimator, dtype = self._estimator, self._estimator.dtype
+        return self._population.report(u).to(dtype), estimator.inside(theta.to(dtype))
+
     def _named(self, u: Tensor, theta: Tensor, shape: tuple[int, ...]) -> dict[str, Tensor]:
-        """Name hyperparameters, and parameters (S, G, L) or (S, L)."""
-        estimator, population = self._estimator, self._population
-        named = population.report(u)
-        theta, prior = estimator.inside(theta.to(estimator.dtype)), estimator.prior
-        own = by_name(prior.names, prior.vectors, theta)
-        shared = torch.tensor([i in population.shared for i in range(prior.dimension)])
-        for name, is_shared in by_name(prior.names, prior.vectors, shared).items():
-            named[name] = own[name][:, 0] if theta.ndim == 3 and is_shared.all() else own[name]
-        device, dtype = estimator.net.device, estimator.dtype
+        """Name the hyperparameters, and parameters (S, G, D) or (S, D)."""
+        population, prior = self._population, self._estimator.record.prior
+        hyperparameters, theta = self._values(u, theta)
+        named = by_name(population.names, population.vectors, hyperparameters)
+        for name, part in by_name(prior.names, prior.vectors, theta).items():
+            named[name] = part[:, 0] if theta.ndim == 3 and population.is_shared[name] else part
         return {
-            name: part.reshape(shape + part.shape[1:]).to(device, dtype, copy=True).contiguous()
+            name: part.reshape(shape + part.shape[1:]).to(self._estimator.net.device).contiguous()
             for name, part in named.items()
         }
 

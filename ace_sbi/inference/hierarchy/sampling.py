@@ -9,10 +9,10 @@ from torch import Tensor
 from .chains import Chains
 
 FEWEST_STATES, SKIPPED_SWEEPS = 64, 2
-MIXED = 0.08  # The share of the variance that may lie between half chains: an R-hat of 1.04.
+PARTS, MIXED = 4, 0.16  # Of a chain, and the share of the variance that may lie between them.
 # Chains that are cheap go on until their draws are as good as independent, and others until they
 # have mixed. The limits are in the units of `GroupLikelihood.cost`.
-CHEAP, MOST_COST, OVERHEAD, MOST_EXTENSION = 2**25, 2**27, 2**15, 4
+CHEAP, MOST_COST, OVERHEAD, MOST_EXTENSION = 2**24, 2**26, 2**15, 4
 
 
 class Run(NamedTuple):
@@ -45,19 +45,21 @@ def run(start: Chains, count: int, generator: torch.Generator) -> tuple[Run, Run
                 states, stride = states[1::2], 2 * stride
         whole = Run(*map(torch.stack, zip(*states, strict=True)))
         share = max([*unmixed_share(whole.u).tolist(), float(unmixed_share(whole.z).quantile(0.9))])
-        improve = share > 2 * start.count / max(1, count) and moves * cost < CHEAP
+        improve = share > PARTS * start.count / max(1, count) and moves * cost < CHEAP
         persist = share > MIXED and (moves * cost < MOST_COST or moves < MOST_EXTENSION * least)
         if not (improve or persist):
             kept = torch.linspace(len(states) - 1, 0, wanted).round().long().flip(0)
             return Run(whole.u[kept], whole.z[kept]), whole
-        goal = moves + moves // 2
+        goal = moves + moves // 3
 
 
 def unmixed_share(trace: Tensor) -> Tensor:
-    """Return the share (...) of the variance of chains (n, C, ...) that lies between their halves.
+    """Return the share (...) of the variance of chains (n, C, ...) that lies between their parts.
 
-    It is 1 - 1 / R-hat², and the effective sample size is about 2 C over it.
+    It is about 1 - 1 / R-hat², and the effective sample size is the number of all parts over it.
     """
-    halves = trace[len(trace) % 2 :].unflatten(0, (2, -1))
-    between = halves.mean(1).flatten(0, 1).var(0)
+    if not trace.numel():
+        return trace.new_zeros(trace.shape[2:])
+    parts = trace[len(trace) % PARTS :].unflatten(0, (PARTS, -1))
+    between = parts.mean(1).flatten(0, 1).var(0)
     return (between / trace.flatten(0, 1).var(0)).nan_to_num(0.0, 0.0).clamp_max(1)
