@@ -14,7 +14,7 @@ from .training import Masking, Settings, Task, fit
 from .variables import Grid, Kind, Points
 
 if TYPE_CHECKING:
-    from .inference import ACE, ACEPosterior, to_inference_data
+    from .inference import ACE, ACEPosterior, infer, to_inference_data
 
 __all__ = [
     "ACE",
@@ -35,6 +35,7 @@ __all__ = [
     "Task",
     "Tokens",
     "fit",
+    "infer",
     "load",
     "minimize",
     "run_simulations",

@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from os import PathLike
 from pathlib import Path
 from threading import current_thread, main_thread
@@ -14,7 +16,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from . import _files
-from ._arrays import as_array, as_count, float_type, pad_rows
+from ._arrays import as_array, as_count, column_names, float_type, pad_rows
 from ._fingerprint import fingerprint, generators_of
 from ._random import draw_seed, generator_for, seed_or_draw, seeded
 from ._warnings import warn
@@ -40,6 +42,7 @@ def run_simulations(
     theta: Any,
     folder: str | PathLike[str] | None = None,
     *,
+    vectorized: bool = True,
     shard_size: int = 100,
     workers: int | None = None,
     seed: int | None = None,
@@ -55,7 +58,8 @@ def run_simulations(
         theta: The parameters (N, D). Labelled columns are put in the order of the simulator's
             `parameter_names`, if it has any.
         folder: Where to keep each finished shard. The same call then runs only the missing ones.
-        shard_size: The rows in one call of the simulator.
+        vectorized: If false, the simulator takes one row (D,), and returns one data set.
+        shard_size: The rows in one job, and so in one call of a vectorized simulator.
         workers: joblib's `n_jobs`. By default `joblib.parallel_config` decides, and else it is 1.
         seed: Fixes the simulations. By default it is the folder's, or `torch.manual_seed` governs.
         allow_changed: Keep the folder's shards although the simulator has changed since.
@@ -69,29 +73,111 @@ def run_simulations(
         >>> theta = simulator.prior.sample((1000,))
         >>> x, failures = run_simulations(simulator, theta, "shards", workers=2, seed=0)
     """
-    rows = as_array(theta, "theta", getattr(simulator, "parameter_names", None)).to(
-        float_type(theta)
-    )
+    rows = as_array(theta, "theta", getattr(simulator, "parameter_names", None))
     if rows.ndim != 2 or not len(rows):
         raise ValueError(
             f"theta has shape {tuple(rows.shape)}. Expected (N, D), with N at least 1."
         )
-    shards = rows.split(as_count(shard_size, "shard_size"))
-    code = None if folder is None else fingerprint(simulator)
-    done, seed = _read(folder, shards, seed, None if allow_changed else code)
-    missing = [(i, shard.clone()) for i, shard in enumerate(shards) if i not in done]
-    results = in_parallel(partial(_run, simulator, seed), missing, workers)
-    for i, (x, failures) in tqdm(
-        results, "Simulating", len(shards), initial=len(done), unit="shard", disable=not progress
-    ):
-        done[i] = Simulated(x, failures)
-        # If nothing ran, the cause may be a bug or the machine, so the next call tries again.
-        if folder is not None and len(failures) < len(x):
-            facts = {"number": i, "seed": seed, "failures": [*failures.items()], "simulator": code}
-            data = {"complex_x": torch.view_as_real(x)} if x.is_complex() else {"x": x}
-            path = Path(folder, f"shard-{i:06}.safetensors")
-            _files.write(path, KIND, facts, {"theta": shards[i], **data})
-    return _joined([done[i] for i in range(len(shards))], shard_size)
+    runner = Runner(simulator, vectorized, workers=workers, allow_changed=allow_changed)
+    with tqdm(desc="Simulating", total=len(rows), unit="run", disable=not progress) as bar:
+        result = runner.run(
+            rows.to(float_type(theta)), folder, as_count(shard_size, "shard_size"), seed, bar
+        )
+    result.report_failures()
+    return Simulated(result.x, result.failures)
+
+
+class Shard(NamedTuple):
+    """`Simulated`, with the labels that the simulator gave to the last axis of x, if any."""
+
+    x: Tensor
+    failures: dict[int, str]
+    labels: tuple[str, ...] | None = None
+
+    def report_failures(self) -> None:
+        """Raise if every run raised, and warn if some did."""
+        if not self.failures:
+            return
+        row, error = min(self.failures.items())
+        if len(self.failures) == len(self.x):
+            raise RuntimeError(f"Every simulation failed, the first with {error}.")
+        count = f"{len(self.failures)} of {len(self.x)}"
+        warn(f"{count} runs failed and are NaN. Row {row} raised {error}.")
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A simulator, and how to call it. `arguments` follow theta. See `run_simulations`."""
+
+    simulator: Callable[..., Any]
+    vectorized: bool = True
+    arguments: tuple[Any, ...] = ()
+    workers: int | None = None
+    allow_changed: bool = False
+
+    def run(
+        self,
+        theta: Tensor,
+        folder: str | PathLike[str] | None,
+        shard_size: int,
+        seed: int | None,
+        bar: tqdm,
+        watch: Callable[[Shard], None] = lambda _: None,
+    ) -> Shard:
+        """Run the shards of theta (N, D) that the folder lacks, and return all as one.
+
+        `watch` gets each shard as it comes, and may raise to stop the rest.
+        """
+        shards = theta.split(shard_size)
+        code = None if folder is None else fingerprint(self.simulator)
+        done, seed = _read(folder, shards, seed, None if self.allow_changed else code)
+        for shard in done.values():
+            bar.update(len(shard.x))
+            watch(shard)
+        missing = [(i, shard.clone()) for i, shard in enumerate(shards) if i not in done]
+        for i, shard in in_parallel(partial(self._run_shard, seed), missing, self.workers):
+            done[i], x = shard, shard.x
+            watch(shard)
+            # If nothing ran, the cause may be a bug or the machine, so the next call tries again.
+            if folder is not None and len(shard.failures) < len(x):
+                facts = {"number": i, "seed": seed, "simulator": code, "labels": shard.labels}
+                facts["failures"] = [*shard.failures.items()]
+                data = {"complex_x": torch.view_as_real(x)} if x.is_complex() else {"x": x}
+                path = Path(folder, f"shard-{i:06}.safetensors")
+                _files.write(path, KIND, facts, {"theta": shards[i], **data})
+            bar.update(len(x))
+        return _joined([done[i] for i in range(len(shards))])
+
+    def _run_shard(self, seed: int, number: int, theta: Tensor) -> tuple[int, Shard]:
+        """Run a shard. If it raises, run its rows one by one, so that only the guilty ones fail."""
+        # Each worker has a copy of the simulator's own generators, and would repeat others' noise.
+        generators, takes_seed = generators_of(self.simulator), False
+        with suppress(ValueError):  # A compiled function has no signature.
+            takes_seed = "seed" in inspect.signature(self.simulator).parameters
+        # Seeding makes threads take turns, so it is spared those whose simulator has its own seed.
+        spared = takes_seed and not generators and current_thread() is not main_thread()
+
+        def attempt(rows: Tensor, *stream: int) -> Shard:
+            own = draw_seed(generator_for(seed, number, *stream)) % 2**32
+            given = rows.clone() if self.vectorized else rows[0].clone()
+            try:
+                with nullcontext() if spared else seeded(own, generators):
+                    x = self.simulator(
+                        given, *self.arguments, **{"seed": own} if takes_seed else {}
+                    )
+                values = _as_simulated(x) if self.vectorized else _as_simulated(x)[None]
+                if values.shape[:1] != rows.shape[:1]:
+                    raise ValueError(
+                        f"{len(rows)} rows of theta gave the shape {tuple(values.shape)}. If the "
+                        "simulator takes one row at a time, pass `vectorized=False`."
+                    )
+                return Shard(values, {}, column_names(x if self.vectorized else [x]))
+            except Exception as error:
+                return Shard(torch.full((len(rows),), torch.nan), {0: repr(error)})
+
+        if self.vectorized and not (whole := attempt(theta)).failures:
+            return number, whole
+        return number, _joined([attempt(row, i) for i, row in enumerate(theta.split(1))])
 
 
 def _read(
@@ -99,7 +185,7 @@ def _read(
     shards: tuple[Tensor, ...],
     seed: int | None,
     code: str | None,
-) -> tuple[dict[int, Simulated], int]:
+) -> tuple[dict[int, Shard], int]:
     """Return the shards that an earlier call finished, and the seed to go on with."""
     done = {}
     if folder is not None:
@@ -122,36 +208,9 @@ def _read(
                     "simulations and go on all the same."
                 )
             x = tensors["x"] if "x" in tensors else torch.view_as_complex(tensors["complex_x"])
-            done[i] = Simulated(x, dict(facts["failures"]))
+            labels = facts.get("labels")
+            done[i] = Shard(x, dict(facts["failures"]), labels and tuple(labels))
     return done, seed_or_draw(seed)
-
-
-def _run(
-    simulator: Callable[..., Any], seed: int, number: int, theta: Tensor
-) -> tuple[int, Simulated]:
-    """Run a shard. If it raises, run its rows one by one, so that only the guilty ones fail."""
-    # Each worker has a copy of the simulator's own generators, and would repeat the others' noise.
-    generators, takes_seed = generators_of(simulator), False
-    with suppress(ValueError):  # A compiled function has no signature.
-        takes_seed = "seed" in inspect.signature(simulator).parameters
-    # Seeding makes threads take turns, so it is spared those whose simulator has its own seed.
-    spared = takes_seed and not generators and current_thread() is not main_thread()
-
-    def attempt(rows: Tensor, *stream: int) -> Simulated:
-        own = draw_seed(generator_for(seed, number, *stream)) % 2**32
-        try:
-            with nullcontext() if spared else seeded(own, generators):
-                x = simulator(rows.clone(), **({"seed": own} if takes_seed else {}))
-            values = _as_simulated(x)
-            if values.shape[:1] != rows.shape[:1]:
-                raise ValueError(f"{len(rows)} rows of theta gave the shape {tuple(values.shape)}.")
-            return Simulated(values, {})
-        except Exception as error:
-            return Simulated(torch.full((len(rows),), torch.nan), {0: repr(error)})
-
-    if not (whole := attempt(theta)).failures:
-        return number, whole
-    return number, _stacked([attempt(row, i) for i, row in enumerate(theta.split(1))], 1)
 
 
 def _as_simulated(x: Any) -> Tensor:
@@ -161,31 +220,23 @@ def _as_simulated(x: Any) -> Tensor:
     return narrow if ((narrow == values) | values.isnan()).all() else values.clone()
 
 
-def _stacked(parts: list[Simulated], size: int) -> Simulated:
-    """Put parts of one size together. Those that failed whole take the others' shape."""
-    failures = {
-        size * i + row: text for i, part in enumerate(parts) for row, text in part.failures.items()
-    }
-    model = next((part.x for part in parts if len(part.failures) < len(part.x)), parts[0].x)
+def _joined(parts: list[Shard]) -> Shard:
+    """Put shards together. Those that failed whole take the others' shape."""
+    starts = accumulate((len(part.x) for part in parts), initial=0)
+    pairs = zip(starts, parts, strict=False)
+    failures = {start + row: text for start, part in pairs for row, text in part.failures.items()}
+    ran = [part for part in parts if len(part.failures) < len(part.x)]
+    # A simulator may mark a failed run by a plain NaN, whatever shape its data have.
+    model = next((part for part in ran if not part.x.isnan().all()), (ran or parts)[0])
     blocks = [
-        x if len(failed) < len(x) else model.new_full((len(x), *model.shape[1:]), torch.nan)
-        for x, failed in parts
+        model.x.new_full((len(x), *model.x.shape[1:]), torch.nan) if x.isnan().all() else x
+        for x, _, _ in parts
     ]
     shapes = {tuple(block.shape[1:]) for block in blocks}
     if len(shapes) == 1:
-        return Simulated(torch.cat(blocks), failures)
+        return Shard(torch.cat(blocks), failures, model.labels)
     if len({(len(shape), shape[1:]) for shape in shapes}) > 1:
         raise ValueError(
             f"The simulations have the shapes {sorted(shapes)}. Only their first axis may differ."
         )
-    return Simulated(pad_rows([row for block in blocks for row in block]), failures)
-
-
-def _joined(parts: list[Simulated], size: int) -> Simulated:
-    x, failures = result = _stacked(parts, size)
-    if failures:
-        row, error = min(failures.items())
-        if len(failures) == len(x):
-            raise RuntimeError(f"Every simulation failed, the first with {error}.")
-        warn(f"{len(failures)} of {len(x)} runs failed and are NaN. Row {row} raised {error}.")
-    return result
+    return Shard(pad_rows([row for block in blocks for row in block]), failures, model.labels)

@@ -36,15 +36,15 @@ def measure(report: Report) -> None:
     """Run the demo, and compare its posterior with the exact one."""
     simulator = ExtendedSIR()
     posterior, seconds = timed(outbreak.main)
-    report.add("seconds for the demo", seconds, at_most=300)
+    report.add("seconds for the demo", seconds, at_most=90)
     chains = mcmc(simulator, torch.tensor(school_outbreak()["in_bed"].to_numpy()))
     for name, ours, exact in zip(
         simulator.parameter_names, posterior.sample(20_000).T, chains.permute(2, 1, 0), strict=True
     ):
         report.add(f"{name}: r_hat of MCMC", az.rhat(exact.numpy()))
         shift = (ours.mean() - exact.mean()).abs() / exact.std()
-        report.add(f"{name}: error of the mean, in MCMC's deviations", shift, at_most=1.5)
-        report.add(f"{name}: spread over MCMC's", ours.std() / exact.std(), at_least=0.5, at_most=2)
+        report.add(f"{name}: error of the mean, in MCMC's deviations", shift, at_most=0.3)
+        report.add(f"{name}: spread over MCMC's", ours.std() / exact.std(), at_least=0.8, at_most=1.25)
 
 
 if __name__ == "__main__":

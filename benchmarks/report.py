@@ -4,6 +4,7 @@ import argparse
 import operator
 import platform
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 import torch
+from filelock import FileLock
 
 RESULTS = Path(__file__).parent / "results"
 FIGURES = Path(__file__).parents[1] / "docs"
@@ -51,13 +53,15 @@ def run(name: str, parts: dict[str, Callable[[Report], None]]) -> None:
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     print(_setting())
-    path = RESULTS / f"{name}.csv"
+    path, commit = RESULTS / f"{name}.csv", _commit()
     for part in chosen:
         torch.manual_seed(0)
         parts[part](report := Report(part))
         if report.rows:
-            tables = [pd.read_csv(path).query("part != @part")] if path.exists() else []
-            pd.concat([*tables, pd.DataFrame(report.rows)]).to_csv(path, index=False)
+            with FileLock(path.with_suffix(".lock")):  # Several runners may share the parts.
+                tables = [pd.read_csv(path).query("part != @part")] if path.exists() else []
+                rows = pd.DataFrame(report.rows).assign(commit=commit)
+                pd.concat([*tables, rows]).to_csv(path, index=False)
 
 
 def timed(call: Callable[[], T]) -> tuple[T, float]:
@@ -84,6 +88,12 @@ def hardware(device: str = "cpu") -> str:
         return torch.cuda.get_device_name(device)
     name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return f"{name}, {torch.get_num_threads()} threads"
+
+
+def _commit() -> str:
+    """Return the last commit that changed the package."""
+    command = "git", "log", "-1", "--format=%h", "--", "ace_sbi"
+    return subprocess.check_output(command, cwd=RESULTS.parents[1], text=True).strip()
 
 
 def _setting(device: str = "cpu") -> str:

@@ -5,27 +5,18 @@ from pathlib import Path
 import arviz as az
 import torch
 
-from ace_sbi import ACE, ACEPosterior
+from ace_sbi import ACEPosterior, infer
 from ace_sbi.plots import plot_fit
 from ace_sbi.simulators import ExtendedSIR, school_outbreak
 
-SIMULATIONS = 100_000
 FIGURE = Path("outbreak.png")
-
-
-def train(simulator: ExtendedSIR) -> ACEPosterior:
-    """Simulate outbreaks from the prior, and train on them."""
-    torch.manual_seed(0)
-    theta = simulator.prior.sample((SIMULATIONS,))
-    inference = ACE(simulator.prior, parameter_names=simulator.parameter_names, seed=0)
-    inference.append_simulations(theta, simulator(theta)).train()
-    return inference.build_posterior()
 
 
 def main() -> ACEPosterior:
     """Print the posterior of the real counts, and draw its fit."""
     simulator, counts = ExtendedSIR(), school_outbreak().set_index("date")["in_bed"]
-    posterior = train(simulator).set_default_x(counts)
+    posterior = infer(simulator, simulator.prior, counts, num_simulations=10_000, seed=0)
+    print(posterior.report)
 
     data = posterior.to_inference_data(counts, 4000, simulator=simulator, seed=0)
     print(az.summary(data, round_to=4).to_string())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from .._random import seeded
 from ..network import Architecture, Network
 from ..network.embeddings import ModuleEmbedding
 from ..priors import marginal_from_json
-from ..variables import Grid, Latent, Points, Scale, Schema
+from ..variables import Grid, Latent, Points, Region, Scale, Schema
 
 LAYOUTS = {"Grid": Grid, "Points": Points}
 
@@ -26,6 +27,10 @@ def pack(network: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "architecture": network.architecture.to_json(),
     }
     scale = {f"scale.{f.name}": getattr(schema.scale, f.name) for f in fields(Scale)}
+    if schema.region is not None:
+        description["zoom"] = [[latent.center, latent.scale] for latent in schema.latents]
+        description["region"], region = schema.region.pack()
+        scale |= region
     return description, scale | network.state_dict(prefix="network.")
 
 
@@ -34,11 +39,14 @@ def unpack(
 ) -> Network:
     """Undo `pack`. `module` is the user's embedding network, if it was trained with one."""
     layout, arguments = description["layout"]
+    latents = zip(description["latents"], description.get("zoom") or repeat(()), strict=False)
+    region = description.get("region")
     schema = Schema(
-        latents=tuple(Latent(name, marginal_from_json(p)) for name, p in description["latents"]),
+        latents=tuple(Latent(name, marginal_from_json(p), *zoom) for (name, p), zoom in latents),
         layout=LAYOUTS[layout](**arguments),
         scale=Scale(**{field.name: tensors[f"scale.{field.name}"] for field in fields(Scale)}),
         gap_columns=tuple(description.get("gap_columns", ())),
+        region=region and Region.unpack(region, tensors),
     )
     architecture = Architecture.from_json(description["architecture"])
     if module is not None:

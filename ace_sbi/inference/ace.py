@@ -21,9 +21,8 @@ from ..engine.storage import with_prefix
 from ..network import Architecture, Network
 from ..network.embeddings import ModuleEmbedding
 from ..priors import Prior
-from ..training import fit
+from ..variables import Data, Region
 from . import storage
-from .correction import Correction
 from .data import (
     MOST_HELD_OUT,
     DataFormat,
@@ -37,6 +36,8 @@ from .diagnostics import nearest_parameters
 from .estimator import ACEEstimator
 from .fitting import (
     CURVES,
+    FOCUSED,
+    Effort,
     FieldTask,
     SimulationTask,
     TrainOptions,
@@ -45,6 +46,7 @@ from .fitting import (
     extend_summary,
     refuse,
     still_fits,
+    train_both,
 )
 from .posterior import ACEPosterior
 from .record import Record
@@ -54,7 +56,7 @@ FEW_SIMULATIONS = 100  # For each parameter.
 OUTGROWN = 4  # With this many times the simulations, a fresh start fits their scale better.
 MODULE_RATE = 2e-3  # Users' networks were designed for Adam at about this rate, or a lower one.
 PLAIN_STATE = "_names", "_exchangeable", "_spatial_dims", "_kinds", "_progress", "_seed", "_double"
-PROGRESS = "_trained_on", "_best_step", "summary"
+PROGRESS = "_trained_on", "summary"
 
 
 class ACE:
@@ -125,7 +127,7 @@ class ACE:
         self._format: DataFormat | None = None
         self._estimator: ACEEstimator | None = None
         self._rounds, self._double = Rounds(), False
-        self._trained_on, self._best_step, self.summary = 0, 0, empty_summary()
+        self._trained_on, self.summary = 0, empty_summary()
 
     def append_simulations(
         self,
@@ -172,7 +174,7 @@ class ACE:
             prior, trained = Prior.of(self._prior, names), self._estimator is not None
             proposal = None if proposal is self._source else proposal
             new, rounds = self._rounds.add(new, proposal, prior, may_wait=trained)
-        new.report_failures(allowed=exclude_invalid_x is not False)
+        self._report_failures(new, exclude_invalid_x is not False)
 
         self._simulations = new if earlier is None else earlier + new
         self._prior, self._names, self._rounds, self._format = prior, names, rounds, form
@@ -252,16 +254,21 @@ class ACE:
         if resume_training and self._estimator is None:
             raise ValueError("There is no training to resume. Call `train()` without it first.")
         simulations = self._rounds.select(appended, force_first_round_loss, discard_prior_samples)
-        _check_count(int((~simulations.failed).sum()), self._prior.dimension)
+        self._check_count(int((~simulations.failed).sum()))
+        simulations, region = self._rounds.focus(simulations, self._prior, form.exchangeable)
         training, validation = simulations.split(validation_fraction)
-        start = None if retrain_from_scratch else self._earlier_network(simulations)
-        task = self._task(simulations, training, validation, start)
+        start = None if retrain_from_scratch else self._earlier_network(simulations, region)
+        task = self._task(simulations, training, validation, start, region)
         done = self.summary["epochs_trained"][-1] if resume_training else 0
         settings, epoch = options.apply(task.settings, len(training), done)
+        effort = self._effort(region) if max_num_epochs is stop_after_epochs is None else None
         # A user's module may draw from torch's global generator, as dropout does.
         with nullcontext() if self._module is None else seeded(seed_or_draw(self._seed)):
-            network, history = fit(
+            network, history, correction = train_both(
                 task,
+                self._prior,
+                simulations,
+                effort or Effort(likelihood_steps=settings.max_steps if max_num_epochs else None),
                 settings,
                 start=start,
                 checkpoint=checkpoint,
@@ -269,20 +276,10 @@ class ACE:
                 seed=self._seed,
                 progress=self._progress,
             )
-        task.finish(network)
 
         had_rounds, held_out = (
             bool(appended.proposed.any()),
             simulations[validation[:MOST_HELD_OUT]],
-        )
-        correction = Correction.learn(
-            network,
-            self._prior,
-            simulations,
-            (training, validation),
-            max_steps=settings.max_steps if max_num_epochs else None,
-            seed=history.seed,
-            progress=self._progress,
         )
         record = Record(
             prior=self._prior,
@@ -296,10 +293,10 @@ class ACE:
             most_points=int(simulations.present.flatten(1).sum(1).max()),
             had_rounds=had_rounds,
             count=len(training) + len(validation),
-            narrowed=had_rounds and not simulations.proposed.any(),
-            familiar=Familiar.fit(network.schema, appended[~appended.failed].data),
+            narrowed=had_rounds and region is None,
+            familiar=Familiar.fit(network.schema, simulations[~simulations.failed].data),
         )
-        self._estimator, self._best_step = ACEEstimator(network, record), history.best_step
+        self._estimator = ACEEstimator(network, record)
         self._trained_on = self._trained_on if start else len(simulations)
         epochs = done + -(-history.step // epoch)
         extend_summary(self.summary, history, settings, epochs, correction)
@@ -388,6 +385,8 @@ class ACE:
         network, tensors = (None, {}) if self._estimator is None else storage.pack(self._estimator)
         if self._simulations is not None:
             tensors |= storage.pack_data("simulations", self._simulations)
+        if self._rounds.observation is not None:
+            tensors |= storage.pack_data("observation", self._rounds.observation)
         if self._module is not None:  # Its first weights, for training from scratch.
             tensors |= self._module.state_dict(prefix="embedding_net.")
         description = {
@@ -422,7 +421,9 @@ class ACE:
         )
         self = cls(embedding_net=embedding_net, architecture=architecture)
         vars(self).update(description["state"])
-        self._rounds = Rounds(**description["rounds"])
+        observed = with_prefix(tensors, "observation.")
+        observation = Data(**observed) if observed else None
+        self._rounds = Rounds(**description["rounds"], observation=observation)
         if description["prior"]:
             self._prior = Prior.from_json(description["prior"], prior)
             if self._prior.has_density:
@@ -456,19 +457,25 @@ class ACE:
         return names, values
 
     def _task(
-        self, simulations: Simulations, training: Tensor, validation: Tensor, start: Network | None
+        self,
+        simulations: Simulations,
+        training: Tensor,
+        validation: Tensor,
+        start: Network | None,
+        region: Region | None,
     ) -> SimulationTask:
         prior, form, architecture = self._prior, self._appended()[1], self._architecture
         assert prior is not None
         if start is not None:
             schema, architecture = start.schema, start.architecture
         else:
-            schema = declare(prior, form, simulations[training], self._kinds)
+            schema = declare(prior, form, simulations[training], self._kinds, region)
             if self._module is not None:
                 embedding = partial(ModuleEmbedding, shape=form.shape, module=self._module)
                 architecture = replace(architecture or Architecture(), embedding=embedding)
         kind = FieldTask if FieldTask.suits(simulations, architecture) else SimulationTask
-        task = kind(schema, prior, simulations, training, validation, architecture, self._best_step)
+        gaps = self._rounds.gaps(simulations)
+        task = kind(schema, simulations, training, validation, architecture, gaps)
         if self._module is not None:
             task.settings = replace(task.settings, learning_rate=MODULE_RATE, cuda_graph=False)
         with seeded(0):
@@ -476,7 +483,17 @@ class ACE:
         network.embedding.check(simulations[~simulations.failed].data)
         return task
 
-    def _earlier_network(self, simulations: Simulations) -> Network | None:
+    def _effort(self, region: Region | None) -> Effort | None:
+        return None if region is None else FOCUSED
+
+    def _report_failures(self, new: Simulations, allowed: bool) -> None:
+        new.report_failures(allowed)
+
+    def _check_count(self, count: int) -> None:
+        assert self._prior is not None
+        _check_count(count, self._prior.dimension)
+
+    def _earlier_network(self, simulations: Simulations, region: Region | None) -> Network | None:
         """Return the network to go on from, unless the new simulations do not fit its variables."""
         if self._estimator is None or self._prior is None:
             return None
@@ -484,7 +501,8 @@ class ACE:
         same_prior = self._source is not None or trained.to_json() == self._prior.to_json()
         same_names = self._names is None or trained.names == tuple(self._names)
         outgrown = (~simulations.proposed).sum() > OUTGROWN * self._trained_on
-        usable = same_prior and same_names and not outgrown
+        regions = [r and r.pack()[0] for r in (region, network.schema.region)]
+        usable = same_prior and same_names and not outgrown and regions[0] == regions[1]
         return network if usable and still_fits(network.schema, simulations.data) else None
 
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .._random import generator_for, integers, uniform
+from .._random import generator_for, uniform
 from .._threads import one_thread
 from ..engine import Belief, Draws, LikelihoodFactor
 from ..engine.storage import with_prefix
-from ..likelihood import LearnedLikelihood, learn_likelihood
+from ..likelihood import LearnedLikelihood
 from ..network import Network
 from ..priors import Prior
 from ..variables import Data, Schema
@@ -62,40 +62,28 @@ class Correction(LikelihoodFactor):
         return whole + (half - whole) * (2 * missing).clamp(0, 1)
 
     @classmethod
-    def learn(
+    @one_thread()
+    def choose(
         cls,
         network: Network,
         prior: Prior,
-        simulations: Simulations,
-        rows: tuple[Tensor, Tensor],
-        **options: Any,
-    ) -> Self | None:
-        """Learn the likelihood and choose its strength, unless the data are too large for one.
-
-        Args:
-            network, prior: The trained transformer, and its training prior.
-            simulations, rows: All simulations, and those rows to train and to validate on.
-            options: Those of `learn_likelihood`.
-        """
-        schema = network.schema
-        likelihood = learn_likelihood(
-            schema, simulations.data, *rows, gap_columns=schema.gap_columns, **options
-        )
-        if likelihood is None:
-            return None
-        return cls.choose(network, prior, likelihood, simulations[rows[1]])
-
-    @classmethod
-    @one_thread()
-    def choose(
-        cls, network: Network, prior: Prior, likelihood: LearnedLikelihood, held_out: Simulations
+        likelihood: LearnedLikelihood,
+        held_out: Simulations,
+        gaps: Tensor | None = None,
     ) -> Self:
-        """Choose the strengths under which the held-out parameters are most probable."""
+        """Choose the strengths under which the held-out parameters are most probable.
+
+        In rounds, they lack the `gaps` (1, ..., C) that the observation has.
+        """
         values = float(held_out.x.isfinite().flatten(1).sum(1).double().mean())
         self, generator = cls(prior, likelihood, [0.0, 0.0], values), generator_for(0)
         held_out = held_out[
             : min(MOST_HELD_OUT, max(FEWEST_TO_CHOOSE, int(VALUES_TO_CHOOSE / values)))
         ]
+        if gaps is not None:
+            hidden = gaps & ~held_out.x.isnan()
+            self.strengths = [self._best_strength(network, held_out.hide(hidden), generator)] * 2
+            return self
         hidden = uniform(generator, *held_out.x.shape) < 0.5
         whole = self._best_strength(network, held_out, generator)
         gapped = network.embedding.reads_gaps and values > 1
@@ -129,24 +117,12 @@ class Correction(LikelihoodFactor):
         """Return the power that best picks out the true parameters from among contrasts.
 
         The contrasts are the network's own draws, so the score is the log-probability with a
-        sampled normaliser. After rounds they are other simulations' parameters from the same
-        proposal, as in the atomic loss.
+        sampled normaliser.
         """
-        schema, belief = network.schema, Belief(network, replace(held_out.data, latents=None))
-        truth, atomic = schema.encode_latents(held_out.theta), bool(held_out.proposed.any())
-        if atomic:
-            offsets, order = held_out.offset.sort()
-            first, past = (
-                torch.searchsorted(offsets, held_out.offset, right=r) for r in (False, True)
-            )
-            lots = integers(generator, 2**40, len(truth), CONTRASTS)
-            contrasts = truth[order[first[:, None] + lots % (past - first)[:, None]]]
-        else:
-            contrasts = belief.propose(CONTRASTS, generator)
-        draws = belief.score(torch.cat([truth[:, None], contrasts], 1))
-        ratios = self.log_ratio(draws).clamp_min(-1e6)
-        base = draws.log_posterior - schema.log_prior(self.prior, draws.z, lambda: draws.theta)
-        logits = STRENGTHS[:, None, None] * ratios + (base.nan_to_num(0, 0, 0) if atomic else 0)
+        belief = Belief(network, replace(held_out.data, latents=None))
+        truth = network.schema.encode_latents(held_out.theta)
+        draws = belief.score(torch.cat([truth[:, None], belief.propose(CONTRASTS, generator)], 1))
+        logits = STRENGTHS[:, None, None] * self.log_ratio(draws).clamp_min(-1e6)
         scores = logits.log_softmax(-1)[..., 0]
         gains = (scores - scores[0]).clamp_min(-WORST_LOSS).mean(1)
         return float(STRENGTHS[gains >= gains.max() - AS_GOOD].max())

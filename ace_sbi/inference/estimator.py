@@ -14,13 +14,16 @@ from .._random import generator_for
 from .._threads import limit_threads
 from ..engine import Belief, DataHeadLikelihood, Factor, FixedValues, Likelihood, NewPrior, Sample
 from ..engine.factors import LikelihoodFactor, Product
+from ..engine.factors.region import ProposalRatio
 from ..engine.storage import with_prefix
 from ..network import Network
 from ..variables import Data
+from .data.zoom import digest
 from .exact import ExactLikelihood, some_trials
 from .record import Record
 from .trials import pool_trials
 from .unfamiliar import check_observations
+from .within import check_parameters, check_posterior
 
 DRAWS_PER_THREAD = 2**14
 STATE = "ace_state"
@@ -66,10 +69,13 @@ class ACEEstimator(ConditionalDensityEstimator):
         self.factors, self.weighted, self.corrected = tuple(factors), weighted, corrected
         self.exact, learned = exact, corrected and weighted and exact is None
         self.correction = record.correction if learned and record.correction else None
-        own = [given] * bool(self.fixed) + [self.prior_ratio] * bool(self.prior_ratio)
+        own: list[Factor] = [given] * bool(self.fixed) + [self.prior_ratio] * bool(self.prior_ratio)
+        if schema.region is not None:
+            own.append(ProposalRatio(record.prior))
         self.product = Product(schema, [*own, *filter(None, [self.correction, exact]), *factors])
         self.dtype = torch.float64 if record.double else torch.float32
         self._last: Belief | None = None
+        self._within = False  # Whether the last belief is known to stay in the simulated region.
 
     @property
     def embedding_net(self) -> nn.Module:
@@ -113,8 +119,18 @@ class ACEEstimator(ConditionalDensityEstimator):
             check_observations(
                 schema, data, record.format, record.familiar, record.most_points, record.narrowed
             )
-        if self._last is not None and _same(self._last.data, data):
-            return self._last
+        belief = self._last
+        if belief is None or not _same(belief.data, data):
+            belief, self._within = self._believe(data), False
+        self._last = belief if len(data) == 1 else None
+        if schema.region is not None and not (simulated or self._within):
+            changed = self.fixed or self.factors or self.prior is not record.prior
+            check_posterior(belief, own=schema.region.observation == digest(data) and not changed)
+            self._within = True
+        return belief
+
+    def _believe(self, data: Data) -> Belief:
+        record = self.record
         context, factors = data, self.product.factors
         many = record.format.exchangeable and data.present.sum(1).max() > record.most_points
         if many and self.exact is not None:
@@ -123,7 +139,7 @@ class ACEEstimator(ConditionalDensityEstimator):
             context, others = pool_trials(self.net, data, record.prior, record.most_points)
             power = 1 - self.correction.strengths[0] if self.correction else 1.0
             factors = (*factors, replace(others, power=power)) if power else factors
-        belief = Belief(
+        return Belief(
             self.net,
             data,
             factors,
@@ -131,10 +147,8 @@ class ACEEstimator(ConditionalDensityEstimator):
             likelihood=self.likelihood,
             context=context,
             # The network's far tails are only as good as the number of simulations allows.
-            least_bayes_factor=0.0 if self.is_exact else min(0.005, 10 / record.count),
+            least_bayes_factor=0.0 if self.is_exact or self.net.schema.region else min(0.005, 10 / record.count),
         )
-        self._last = belief if len(data) == 1 else None
-        return belief
 
     def draw(self, count: int, data: Data, generator: torch.Generator) -> Sample:
         """Return draws (count, B, D) in the type of the simulated parameters."""
@@ -220,6 +234,7 @@ class ACEEstimator(ConditionalDensityEstimator):
         assert data.latents is not None
         theta, schema = self.record.prior.snap(data.latents), self.net.schema
         schema.check_latents(theta, len(data))
+        check_parameters(schema, theta.detach())
         schema.layout.arrange(data.x, data.locations)
         return replace(data, latents=theta)
 

@@ -56,7 +56,8 @@ def export_draws(
     predict = partial(_predict, estimator, observations, columns, simulator, generator)
     draws = {"predictive": predict(theta)}
     prior = estimator.prior_draws(count, generator)
-    if prior_predictive:
+    # After rounds, only the simulator knows the data far from the posterior.
+    if prior_predictive and (simulator is not None or schema.region is None):
         cheap = simulator is None and estimator.record.correction is not None
         cheap &= count * observations.x.numel() <= CHEAP_VALUES
         some = prior if cheap else prior[:COSTLY_PRIOR_PREDICTIONS]

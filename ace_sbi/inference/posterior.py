@@ -26,8 +26,11 @@ from .diagnostics import Check, Checker, Diagnosis, diagnose
 from .estimator import ACEEstimator
 from .evidence import log_evidence
 from .exact import ExactLikelihood
+from .hierarchy import Hierarchy
 from .inference_data import data_coordinates, export_draws
 from .mode import find_mode
+from .report import Report
+from .within import REMEDY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,6 +66,11 @@ class ACEPosterior(DirectPosterior):
     def parameter_names(self) -> list[str]:
         """The names of the D columns of a draw."""
         return list(self._estimator.prior.names)
+
+    @property
+    def report(self) -> Report | None:
+        """The rounds that `infer` ran, whether they settled, and the simulations; else None."""
+        return self._estimator.record.report
 
     def set_default_x(self, x: Any, *, locations: Any = None) -> Self:
         """Use an observation in the calls that are given none.
@@ -277,10 +285,11 @@ class ACEPosterior(DirectPosterior):
         """
         estimator = self._amortized("with_prior")
         ratio = NewPrior(estimator.net.schema, estimator.record.prior, prior)
-        if not corrected and (ratio.joint or estimator.factors or estimator.is_exact):
+        others = estimator.factors or estimator.is_exact or estimator.net.schema.region
+        if not corrected and (ratio.joint or others):
             raise ValueError(
-                "Histograms cannot express a joint prior or another factor, such as a likelihood. "
-                "Leave `corrected` on."
+                "Histograms cannot express a joint prior or another factor, such as a likelihood "
+                "or the correction for rounds. Leave `corrected` on."
             )
         return self._under(prior_ratio=ratio, weighted=corrected)
 
@@ -325,6 +334,53 @@ class ACEPosterior(DirectPosterior):
         if not isinstance(factor, Factor):
             raise TypeError(f"factor must be an instance of `ace_sbi.Factor`, not {factor!r}.")
         return self._under(factors=(*self._estimator.factors, factor), weighted=True)
+
+    def hierarchical(
+        self,
+        x: Any,
+        hyperprior: Mapping[str, Any] | None = None,
+        population: Callable[..., Any] | None = None,
+        *,
+        shared: Sequence[str | int] | str | None = None,
+        locations: Any = None,
+        by: Any = None,
+    ) -> Hierarchy:
+        """Return the joint posterior of G groups from one population, with no training.
+
+        With neither `hyperprior` nor `population`, each continuous parameter that is not shared
+        gets a population of its own, with the hyperparameters "<name>_median" and "<name>_spread".
+
+        Args:
+            x: G observations as for `sample_batched`, or a list of G of unequal length.
+            hyperprior: A dict from each hyperparameter's name to its torch or SciPy distribution.
+            population: A function that gets each hyperparameter by name, as a tensor (S, 1). It
+                returns a dict of torch distributions for the parameters that it governs, whose
+                batch shapes broadcast to (S, G), so it may use the groups' covariates. Each is cut
+                to the training prior's support. Other parameters keep their prior in each group.
+            shared: The parameters that have one value for all groups.
+            locations: As for `sample_batched`. With `by`, the names of their columns in x.
+            by: The column that names the group, if x is one long DataFrame with a row for each
+                trial. The groups then come in sorted order, as from `x.groupby(by)`.
+
+        Returns:
+            A `Hierarchy`, with `sample`, `sample_new_group` and `to_inference_data`. It holds your
+            function and cannot be saved: save this posterior, and call this after loading.
+
+        Example:
+            >>> model = posterior.hierarchical(
+            ...     x,
+            ...     hyperprior={"mu": stats.norm(0, 5), "tau": stats.halfcauchy(0, 5)},
+            ...     population=lambda mu, tau: {"effect": torch.distributions.Normal(mu, tau)},
+            ... )
+            >>> model.sample((1000,))["effect"].shape
+            torch.Size([1000, 8])
+        """
+        estimator = self._amortized("hierarchical")
+        if estimator.net.schema.region is not None:
+            raise ValueError(f"`hierarchical` needs a posterior that serves every group. {REMEDY}")
+        return Hierarchy(
+            estimator, x, hyperprior, population, shared=shared, locations=locations, by=by
+        )
 
     def predict(
         self,
@@ -429,6 +485,8 @@ class ACEPosterior(DirectPosterior):
     def check(self, x: Any = None, *, locations: Any = None) -> Check:
         """Test whether the simulator could have produced an observation.
 
+        After rounds, it is compared with the simulations near its posterior.
+
         Args:
             x: One observation.
             locations: Those of x.
@@ -440,10 +498,10 @@ class ACEPosterior(DirectPosterior):
             >>> print(posterior.check(x_o))
             x is like the simulations (p = 0.41, among 1000 held-out simulations).
         """
-        if self._estimator.record.had_rounds:
+        if self._estimator.record.had_rounds and self._estimator.net.schema.region is None:
             raise ValueError(
-                "After rounds with a proposal, the simulations crowd around one observation and "
-                "no longer show what is ordinary. Call `check` on the first round's posterior."
+                "After these rounds, the simulations no longer show what is ordinary. Call `check` "
+                "on the first round's posterior."
             )
         return self._checker(self._one(x, locations, ONE_AT_A_TIME))
 
@@ -615,6 +673,11 @@ class ACEPosterior(DirectPosterior):
     @property
     def _format(self) -> DataFormat:
         return self._estimator.record.format
+
+    @property
+    def _default_data(self) -> Data | None:
+        """What a round is about, if this posterior is its proposal."""
+        return None if self._x is None else self._many(None, None)
 
     def _draw(self, sample_shape: Shape, observations: Data, seed: int | None) -> Tensor:
         shape = as_shape(sample_shape)

@@ -8,6 +8,7 @@ from ..priors import Prior
 from ..variables import Data
 from .correction import Correction
 from .data import DataFormat
+from .report import Report
 from .unfamiliar import Familiar
 
 
@@ -27,6 +28,7 @@ class Record:
         familiar: What the simulations were like, unless they were too few or the file is older.
         correction: The learned likelihood and its strength, unless the data have none.
         neighbours: For each held-out simulation, the parameters of the nearest one in training.
+        report: The rounds, if `infer` ran them.
     """
 
     prior: Prior
@@ -40,3 +42,4 @@ class Record:
     familiar: Familiar | None = None
     correction: Correction | None = None
     neighbours: Tensor | None = None
+    report: Report | None = None

@@ -17,6 +17,7 @@ from .correction import Correction
 from .data import DataFormat
 from .estimator import ACEEstimator
 from .record import Record
+from .report import Report
 from .unfamiliar import Familiar
 
 FACTS = "double", "most_points", "had_rounds", "count", "narrowed"
@@ -52,6 +53,7 @@ def pack(estimator: ACEEstimator) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "weighted": estimator.weighted,
         "corrected": estimator.corrected,
         "format": asdict(record.format),
+        "report": record.report and record.report.to_json(),
         "training": {name: getattr(record, name) for name in FACTS},
     }
     if record.correction is not None:
@@ -78,6 +80,7 @@ def unpack(
     record = Record(
         prior=trained,
         correction=learned and Correction.unpack(network.schema, trained, learned, tensors),
+        report=(report := description.get("report")) and Report.from_json(report),
         neighbours=tensors.get("neighbours"),
         format=DataFormat.from_json(description["format"]),
         held_out=Data(**with_prefix(tensors, "held_out.")),

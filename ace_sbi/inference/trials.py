@@ -33,9 +33,10 @@ class OtherTrials(Factor):
     power: float = 1.0
 
     def log_weight(self, draws: Draws) -> Tensor:
-        theta = draws.theta.transpose(0, 1)
-        ratios = self.groups.log_prob(theta) - self.prior.log_prob(theta)
-        return self.power * ratios.sum(1)[None]
+        posteriors = self.groups.score(draws.z.expand(len(self.groups), -1, -1)).log_posterior
+        log_prior = draws.product.schema.log_training(self.prior, draws.z, lambda: draws.theta)
+        ratios = (posteriors - log_prior).sum(0, keepdim=True)
+        return self.power * ratios.where(log_prior.isfinite(), -torch.inf)
 
 
 def pool_trials(network: Network, data: Data, prior: Prior, most: int) -> tuple[Data, OtherTrials]:

@@ -15,7 +15,9 @@ from ..engine.storage import with_prefix
 from ..variables import Data, Schema
 from .data import DataFormat
 from .data.kinds import MOST_LEVELS
+from .data.zoom import digest
 from .envelope import FEWEST_ROWS, MOST_ROWS, Envelope
+from .within import REMEDY
 
 FAR_LOCATION = 1.2  # The simulations' locations span -1 to 1.
 MORE_POINTS = 1.5
@@ -134,16 +136,11 @@ def check_observations(
     narrowed: bool,
 ) -> None:
     """Raise or warn at the plainest faults of observations. This is quick; `check` is thorough."""
-    layout, x, far = schema.layout, data.x, schema.is_far(data.x)
-    advice = "Check its units and order, and see `posterior.check(x)`"
-    if familiar is not None:
-        familiar.refuse_new_codes(x, form)
-    if far.any():
-        _warn(
-            f"{_entry(x, int(far.flatten().byte().argmax()), form)} lies far outside them. {advice}"
-        )
-    elif familiar is not None and (fault := familiar.fault(schema, x, form)):
-        _warn(f"{fault}. {advice}")
+    layout, x = schema.layout, data.x
+    if fault := plain_fault(schema, data, form, familiar):
+        if schema.region is not None and schema.region.observation not in (None, digest(data)):
+            raise ValueError(f"x is unlike every simulation: {fault}. {REMEDY}")
+        _warn(f"{fault}. Check its units and order, and see `posterior.check(x)`")
     elif narrowed and layout.ordered and x.isnan().any():
         _warn(
             "it has gaps, and the prior was truncated around one observation. Unless that had the "
@@ -155,6 +152,17 @@ def check_observations(
             _warn("it has locations outside theirs. Simulate at such locations")
         elif not layout.independent and seen.sum(1).max() > MORE_POINTS * most_points:
             _warn(f"they had at most {most_points} points. Simulate as many as x has")
+
+
+def plain_fault(
+    schema: Schema, data: Data, form: DataFormat, familiar: Familiar | None
+) -> str | None:
+    """Say how observations plainly differ from the simulations, and raise at an unknown code."""
+    if familiar is not None:
+        familiar.refuse_new_codes(data.x, form)
+    if (far := schema.is_far(data.x)).any():
+        return f"{_entry(data.x, int(far.flatten().byte().argmax()), form)} lies far outside them"
+    return familiar.fault(schema, data.x, form) if familiar else None
 
 
 def _warn(reason: str) -> None:

@@ -34,6 +34,7 @@ class Examples(Rows):
         places: The points' locations (B, N, K), if they differ among data sets.
         regressors: (B, F), if the parameters are known.
         jitter: The noise of dropout, in training.
+        first: The number (B, 1) of the first point, if the data sets were cut from longer ones.
     """
 
     low: Tensor
@@ -45,6 +46,7 @@ class Examples(Rows):
     places: Tensor | None = None
     regressors: Tensor | None = None
     jitter: Tensor | None = None
+    first: Tensor | None = None
 
 
 class Density(nn.Module):
@@ -88,6 +90,8 @@ class Density(nn.Module):
         kept = {n: w for n, w in self.state_dict().items() if n in other.state_dict()}
         if "law.lags" in kept:
             kept["law.lags"] = kept["law.lags"][: structure.lags]
+        if "law.lag_basis" in kept:
+            kept["law.lag_basis"] = kept["law.lag_basis"][:, : structure.lags, : structure.lags]
         other.load_state_dict(kept, strict=False)
         return other
 
@@ -252,9 +256,9 @@ class Density(nn.Module):
         if not self.structure.covariates:
             return None
         places = grid_places(examples.low.shape[1]) if examples.places is None else examples.places
-        if len(places) > 1 and bool((places == places[0]).all()):
+        if len(places) > 1 and examples.first is None and bool((places == places[0]).all()):
             places = places[:1]
-        return self.law.gates(covariates(places, self.structure.chained))
+        return self.law.gates(covariates(places, self.structure.chained, examples.first))
 
     def _own_terms(self, examples: Examples) -> Terms:
         if examples.regressors is None:
@@ -281,13 +285,14 @@ def grid_places(length: int) -> Tensor:
     return (2 * both / both[-1].clamp_min(1e-6) - 1)[None]
 
 
-def covariates(places: Tensor, chained: bool) -> Tensor:
+def covariates(places: Tensor, chained: bool, first: Tensor | None = None) -> Tensor:
     """Add to places (B, N, K), if the points form a chain, how much came before and how near."""
     if not chained:
         return places
     line = places[..., :1].sum(-1)
     distance = line.diff(dim=1, prepend=line[:, :1]).abs()
     count = torch.arange(line.shape[1], dtype=torch.float32).expand_as(line)
+    count = count if first is None else count + first
     nearness = (distance + 1e-3).log() / 2 + 1.5
     extra = [count == 0, 0.7**count, distance.sqrt(), nearness * (count > 0)]
     return torch.cat([places, torch.stack(extra, -1)], -1)

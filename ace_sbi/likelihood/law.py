@@ -33,6 +33,7 @@ class Structure:
         lags: How many earlier residuals enter the mean, with coefficients that vary with theta.
         band: How many enter it with fixed coefficients.
         memory: How many the mixture reads, or None for no mixture.
+        drift: Whether a chain is an autoregression, whose noise has a mean of its own.
     """
 
     regressors: int
@@ -43,6 +44,7 @@ class Structure:
     lags: int = 0
     band: int = 0
     memory: int | None = None
+    drift: bool = False
 
     @property
     def reach(self) -> int:
@@ -74,7 +76,7 @@ class Cells(NamedTuple):
 class Terms(NamedTuple):
     """What the parameters say of each entry: (..., E, G or 1, B, S) for S sets of parameters."""
 
-    basic: Tensor  # (4, ...): the mean, the log precision, the skew and the tails
+    basic: Tensor  # (4 or 5, ...): the mean, the log precision, the skew, the tails, and any drift
     lags: Tensor  # (lags, ...)
     context: Tensor  # (HIDDEN or 0, ...), for the mixture
 
@@ -92,6 +94,7 @@ class Law(nn.Module):
 
     unit: Tensor  # (columns,): the scale of the mean, so that all weights learn at one rate
     whitening: Tensor
+    lag_basis: Tensor  # (columns, lags, lags): maps the weights to the coefficients of the lags
 
     def __init__(self, structure: Structure) -> None:
         super().__init__()
@@ -99,20 +102,45 @@ class Law(nn.Module):
         size = 1 + s.regressors + s.width
         self.register_buffer("unit", torch.ones(s.columns))
         self.register_buffer("whitening", torch.eye(s.regressors))
-        self.linear = nn.Parameter(torch.zeros(4, s.columns, 1 + s.regressors))
+        self.linear = nn.Parameter(torch.zeros(4 + s.drift, s.columns, 1 + s.regressors))
         if s.width:
             self.trunk = Trunk(s.regressors, s.width)
-            self.deep = nn.Parameter(torch.zeros(4, s.columns, s.width))
+            self.deep = nn.Parameter(torch.zeros(4 + s.drift, s.columns, s.width))
         if s.covariates:
             self.gate = Gate(s.covariates, size)
         if s.lags:
             self.lags = nn.Parameter(torch.zeros(s.lags, s.columns, size))
+        if s.lags and s.drift:
+            self.register_buffer("lag_basis", torch.eye(s.lags).repeat(s.columns, 1, 1))
         if s.band:
             self.band = nn.Parameter(torch.zeros(s.columns, s.columns))
         if s.memory is not None:
             self.context = nn.Parameter(torch.zeros(HIDDEN, 1, size))
             self.mixer = Mixer(s.columns, s.memory)
         self.float()
+
+    @torch.no_grad()
+    def start_chain(self, residuals: Tensor) -> Tensor:
+        """Start from the autoregression of residuals (B, N, M). Return its noise's deviations (M,).
+
+        Neighbouring residuals are much alike, which makes their coefficients slow to learn. So each
+        weight acts on what its residual adds to the nearer ones.
+        """
+        count, columns = self.structure.lags, self.structure.columns
+        runs = pad(residuals.flatten(1), [count, 0]).unfold(1, count + 1, 1).flip(-1).roll(-1, -1)
+        deviations = residuals.new_ones(columns)
+        for column in range(columns):
+            own = runs[:, column::columns].flatten(0, 1)[:: 1 + runs[..., 0].numel() // 100_000]
+            own = own[own.isfinite().all(1)].clamp(-30, 30)
+            if len(own) > 10 * count:
+                root = torch.linalg.cholesky(own.T @ own / len(own) + 1e-4 * torch.eye(count + 1))
+                deviations[column] = root[-1, -1]
+                self.lag_basis[column] = root[-1, -1] * root[:-1, :-1].inverse().T
+                self.lags[:, column, 0] = root[-1, :-1] / root[-1, -1]
+        # Each column's residuals will be in units of its own noise.
+        sources = (torch.arange(columns)[:, None] - 1 - torch.arange(count)) % columns
+        self.lag_basis *= (deviations[sources] / deviations[:, None])[..., None]
+        return deviations
 
     def hidden_layers(self) -> list[nn.Module]:
         """Return the layers that Muon trains."""
@@ -141,7 +169,7 @@ class Law(nn.Module):
             return out.expand(-1, points, s.columns, -1, -1).flatten(1, 2)[:, :, None]
 
         terms = arranged(basic)
-        lags = arranged(self.lags) if s.lags else terms[:0]
+        lags = arranged(self._lags()) if s.lags else terms[:0]
         return Terms(terms, lags, terms[:0] if s.memory is None else arranged(self.context))
 
     def forward(self, terms: Terms, cells: Cells) -> Tensor:
@@ -176,7 +204,8 @@ class Law(nn.Module):
     def noise(self, terms: Terms, past: Tensor | None, first: int = 0) -> Noise:
         """Return the noise of the entries from `first` on, given their past (memory, 3, ...)."""
         mixture = None if self.structure.memory is None else self.mixer(terms.context, past, first)
-        return Noise(terms.basic[2].clamp(-4, 4), terms.basic[3].clamp(-2, 2), mixture)
+        drift = terms.basic[4] if self.structure.drift else None
+        return Noise(terms.basic[2].clamp(-4, 4), terms.basic[3].clamp(-2, 2), mixture, drift)
 
     def coefficients(self, terms: Terms) -> Tensor:
         """Return the whole coefficient (reach, E, ...) of each earlier residual."""
@@ -202,6 +231,8 @@ class Law(nn.Module):
             groups.append(self.lags[..., plain:])
         if s.band:
             single.append(self.band)
+        if s.drift:  # Most processes have one law throughout.
+            single.append(self.gate.out)
         if s.memory is not None:
             groups.append(self.context.flatten()[None])
         squares = torch.cat([weights.flatten() for weights in single]).square()
@@ -216,6 +247,11 @@ class Law(nn.Module):
             quiet = softplus(-2 * self.trunk.log_dropout).sum()
             cost = cost + UNIT_COST * min(1, FEW_EXAMPLES / count) * quiet
         return cost
+
+    def _lags(self) -> Tensor:
+        if not self.structure.drift:
+            return self.lags
+        return torch.einsum("cjk,kcf->jcf", self.lag_basis, self.lags)
 
     def _band(self) -> Tensor:
         return self.band.tril(-1).triu(-self.structure.band)

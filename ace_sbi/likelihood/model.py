@@ -119,7 +119,7 @@ class LearnedLikelihood(nn.Module):
         columns, parts = list(description["gap_columns"]), {}
         for name, part in description["parts"].items():
             structure = Structure(**part["structure"])
-            regressors = Regressors(structure.regressors, part["knots"])
+            regressors = Regressors(structure.regressors, part["knots"], schema.region is not None)
             with seeded(0):
                 own = _schema(name, schema, columns)
                 parts[name] = Density(

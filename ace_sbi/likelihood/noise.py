@@ -25,11 +25,13 @@ class Noise:
         skew: Positive for a long right tail.
         tails: Negative for heavy tails.
         mixture: (3 K, ...): logits, means and log precisions, or None.
+        drift: What is added to the residual, or None.
     """
 
     skew: Tensor
     tails: Tensor
     mixture: Tensor | None = None
+    drift: Tensor | None = None
 
     def log_prob(self, u: Tensor) -> Tensor:
         """Return the log density."""
@@ -73,11 +75,12 @@ class Noise:
         return mean, (weights * (values - mean).square()).sum(0)
 
     def _angle(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        arc, root = _asinh(u)
+        arc, root = _asinh(u if self.drift is None else u - self.drift)
         return torch.addcmul(-self.skew, self.tails.exp(), arc).clamp(-15, 15), root
 
     def _residual(self, e: Tensor) -> Tensor:
-        return ((_asinh(e)[0] + self.skew) * (-self.tails).exp()).clamp(-15, 15).sinh()
+        u = ((_asinh(e)[0] + self.skew) * (-self.tails).exp()).clamp(-15, 15).sinh()
+        return u if self.drift is None else u + self.drift
 
     @staticmethod
     def _components(mixture: Tensor) -> tuple[Tensor, Tensor, Tensor]:

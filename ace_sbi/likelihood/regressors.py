@@ -12,6 +12,7 @@ from ..variables import Latent
 
 KNOTS, REACH = 1025, 8.0  # The table covers normal scores within ±REACH.
 MOST_INDICATORS = 16
+LEAST_BEND = 0.003  # In deviations. Less is lost among the rounding errors of float32.
 FARTHEST = 30.0  # In standard deviations. Only heavy-tailed priors reach it.
 
 
@@ -30,15 +31,17 @@ class Regressors(nn.Module):
     slope: Tensor  # (F, 1): the place in the table is slope * z + offset
     offset: Tensor
     table: Tensor  # (F, knots)
+    mixing: Tensor | None  # (F, F): after rounds, what makes them uncorrelated
 
-    def __init__(self, count: int, knots: int) -> None:
+    def __init__(self, count: int, knots: int, mixed: bool = False) -> None:
         super().__init__()
+        self.register_buffer("mixing", torch.eye(count).float() if mixed else None)
         self.register_buffer("column", torch.zeros(count, dtype=torch.long))
         for name, size in (("slope", 1), ("offset", 1), ("table", knots)):
             self.register_buffer(name, torch.zeros(count, size, dtype=torch.float32))
 
     @classmethod
-    def fit(cls, latents: Sequence[Latent], z: Tensor) -> Self:
+    def fit(cls, latents: Sequence[Latent], z: Tensor, mixed: bool = False) -> Self:
         """Choose and standardise the regressors for the parameters z (B, L) of simulations."""
         knots = max(KNOTS, *(latent.num_classes for latent in latents))
         tables = [_candidates(latent, knots) for latent in latents]
@@ -57,8 +60,9 @@ class Regressors(nn.Module):
         repeats = (values.corrcoef().view(len(values), -1).abs() > 1 - 1e-6).tril(-1).any(1)
         kept = ~repeats & (deviation[:, 0] > 0)
         kept[0] = True
-        for name, buffer in every.named_buffers():
-            setattr(every, name, buffer[kept])
+        every._keep(kept)
+        if mixed:
+            every._decorrelate(z.double())
         return every
 
     def forward(self, z: Tensor) -> Tensor:
@@ -67,7 +71,37 @@ class Regressors(nn.Module):
         below = place.detach().nan_to_num().clamp(0, self.table.shape[1] - 2).floor_()
         index = below.long()
         ends = self.table.gather(1, index), self.table[:, 1:].gather(1, index)
-        return torch.lerp(*ends, place - below)
+        values = torch.lerp(*ends, place - below)
+        return values if self.mixing is None else self.mixing @ values
+
+    def _keep(self, kept: Tensor) -> None:
+        for name, buffer in self.named_buffers():
+            setattr(self, name, buffer[kept])
+
+    def _decorrelate(self, z: Tensor) -> None:
+        """Whiten the parameters, and leave of their other functions only how those bend.
+
+        Near a posterior the parameters are correlated, and the data depend most on the directions
+        in which they vary least.
+        """
+        values, rows = self(z).double(), torch.arange(len(self.column))
+        bends, kept = torch.eye(len(values), dtype=torch.float64), torch.zeros_like(rows).bool()
+        # Each parameter's most nearly normal function stands for it.
+        likeness = (values * (z - z.mean(0)).T[self.column]).mean(1).abs()
+        main = torch.zeros_like(kept)
+        for column in self.column.unique():
+            own = rows[self.column == column]
+            own = own[likeness[own].argsort(descending=True)]
+            main[own[0]] = True
+            for i in own:
+                earlier = bends[kept & (self.column == column)]
+                bends[i] -= (earlier @ values @ values[i] / len(z)) @ earlier
+                if (left := (bends[i] @ values).square().mean().sqrt()) > LEAST_BEND:
+                    bends[i], kept[i] = bends[i] / left, True
+        variances, axes = torch.linalg.eigh(values[main] @ values[main].T / len(z))
+        bends[main] = axes * (variances + LEAST_BEND**2).rsqrt() @ axes.T @ bends[main]
+        self._keep(kept)
+        self.mixing = bends[kept][:, kept].float()
 
 
 def _candidates(latent: Latent, knots: int) -> Tensor:

@@ -25,7 +25,9 @@ TRIAL_STEPS, RACE_STEPS = 200, 300
 LATER_RATE, LARGE_GAIN = 0.4, 0.1  # The least share of the rate, and the gain that earns it all.
 SETTLED = 0.025  # The most nats a value that a settled law gains in the second half of a race.
 # The gains, in nats for each value, that are worth what a part costs in time.
-WORTH_A_CHAIN, WORTH_A_MIXTURE = 0.01, 0.025
+WORTH_A_CHAIN, WORTH_A_MIXTURE, WORTH_A_LAG = 0.01, 0.025, 0.001
+PRECISE_STEPS = 300  # At the peak rate, at least.
+PRECISE_VALUES = 4  # A precise search asks of a whole data set what so many values would gain.
 
 
 def select(
@@ -40,17 +42,27 @@ def select(
 ) -> Density:
     """Train densities of growing size, and return the one that held-out rows favour."""
 
-    def search(shared: bool) -> Search:
+    precise = schema.region is not None and max_steps is None
+
+    def search(shared: bool, drift: bool = True) -> Search:
         with seeded(seed):
-            density = _first_density(schema, data[training_rows], shared)
+            density = _first_density(schema, data[training_rows], shared, drift)
         task = LikelihoodTask(density, data, training_rows, validation_rows)
-        return Search(task, max_steps or task.settings.max_steps, seed, progress)
+        if precise:
+            tolerance = task.settings.tolerance / 3
+            task.settings = replace(task.settings, tolerance=tolerance, min_steps=PRECISE_STEPS)
+        return Search(task, max_steps or task.settings.max_steps, seed, progress, precise)
 
     layout, (_, points, channels) = schema.layout, data.x.shape
     entries = points * channels
     chain = {"lags": min(entries - 1, 2 * channels, LAGS), "band": min(entries - 1, BAND)}
     if isinstance(layout, Points) or entries > MOST_ENTRIES:
         best = search(shared=True)
+        if not layout.independent:  # Is this a random process, or a curve with noise on it?
+            rivals = best, search(shared=True, drift=False)
+            for each in rivals:
+                each.train(steps=RACE_STEPS)
+            best = max(rivals, key=lambda each: float(each.scores.mean()))
         best.train()
     else:
         best, series = search(shared=False), None
@@ -73,7 +85,8 @@ def select(
     structure = best.density.structure
     memory = MEMORY if structure.chained else min(MEMORY, structure.columns - 1)
     # Trials come in any number, so that a small error in their law adds up without bound.
-    best.grow(0.0 if layout.independent else WORTH_A_MIXTURE, memory=memory)
+    if entries > 1 or data.x[data.x.isfinite()].unique().numel() > 2:  # Else it is one Bernoulli.
+        best.grow(0.0 if layout.independent else WORTH_A_MIXTURE, memory=memory)
     best.prune()
     if structure.columns <= MOST_EDGE_COLUMNS and not structure.chained:
         best.density.find_edges(data[training_rows[: min(ROWS_FOR_EDGES, 10**6 // entries)]])
@@ -82,12 +95,16 @@ def select(
 
 @dataclass
 class Search:
-    """A task, with the best density so far and its `scores` on the held-out simulations."""
+    """A task, with the best density so far and its `scores` on the held-out simulations.
+
+    A `precise` search serves a single observation, so it keeps parts however slow they are.
+    """
 
     task: LikelihoodTask
     max_steps: int
     seed: int
     progress: bool
+    precise: bool
 
     def __post_init__(self) -> None:
         self.first = self.density = self.task.density
@@ -119,7 +136,7 @@ class Search:
     def grow(self, worth: float, **parts: Any) -> None:
         """Add parts and train on, if in a trial they surely gain `worth` nats a value."""
         larger = self.trial(TRIAL_STEPS, **parts)
-        if (gain := self._sure_gain(larger)) > worth:
+        if (gain := self._sure_gain(larger)) > self._price(worth):
             self._keep(larger)
             # After a small gain, the full rate would undo the precision already reached.
             share = 1.0 if "width" in parts else min(1.0, max(LATER_RATE, gain / LARGE_GAIN))
@@ -132,7 +149,7 @@ class Search:
             for count in (count for count in (0, 1, 2, 4) if count < whole):
                 parts: dict[str, Any] = {name: count}
                 smaller = self.density.resized(replace(self.density.structure, **parts))
-                if self.gain(self.task.scores(smaller)) < 0.001:
+                if self.gain(self.task.scores(smaller)) < self._price(WORTH_A_LAG):
                     self.density = smaller
                     break
         self.density.requires_grad_(False).eval()
@@ -140,6 +157,9 @@ class Search:
     def gain(self, scores: Tensor) -> float:
         """Return by how many nats a value the density beats other scores."""
         return float((self.scores - scores).mean()) / self.values
+
+    def _price(self, worth: float) -> float:
+        return worth * min(1, PRECISE_VALUES / self.values) if self.precise else worth
 
     def _sure_gain(self, density: Density) -> float:
         """Return another density's gain in nats a value, less its standard error."""
@@ -154,7 +174,7 @@ class Search:
 
     def _fit(self, density: Density, steps: int | None = None, **settings: Any) -> Fitted:
         """Train for some steps, or until the gains end."""
-        steps = steps and min(steps, self.max_steps)
+        steps = steps and min(steps, self.max_steps // 2 or 1)
         changed = replace(self.task.settings, steps=steps, max_steps=self.max_steps, **settings)
         self.task.density = density
         return fit(self.task, changed, seed=self.seed, progress=self.progress and "Likelihood")
@@ -165,11 +185,14 @@ def _width(schema: Schema) -> int:
     return min(WIDEST, 32 + 16 * ((len(schema.latents) - 1) // 5))
 
 
-def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
-    """Return a linear regression, with a law for each entry or one that all points share."""
+def _first_density(schema: Schema, data: Data, shared: bool, drift: bool) -> Density:
+    """Return a linear regression, with a law for each entry or one that all points share.
+
+    With `drift`, a chain starts as an autoregression.
+    """
     layout, (_, points, channels) = schema.layout, data.x.shape
     z = schema.encode_latents(data.tensors["latents"])
-    regressors = Regressors.fit(schema.latents, z)
+    regressors = Regressors.fit(schema.latents, z, mixed=schema.region is not None)
     structure = Structure(len(regressors.table), points * channels)
     if shared:
         chained = not layout.independent
@@ -179,6 +202,7 @@ def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
             covariates=(layout.location_size if isinstance(layout, Points) else 2)
             + SPACINGS * chained,
             chained=chained,
+            drift=chained and drift,
             width=_width(schema),
             lags=min(2 * LAGS, LAGS * channels if chained else channels - 1),
         )
@@ -191,20 +215,25 @@ def _first_density(schema: Schema, data: Data, shared: bool) -> Density:
     rows = torch.randperm(len(x), generator=generator)[:ROWS_FOR_WARP, None]
     runs = integers(generator, x.shape[1] - run + 1, len(rows), 1) + torch.arange(run)
     some = x[rows, runs] + step * (uniform(generator, len(rows), run, len(step)) - 0.5)
-    design = torch.nn.functional.pad(inputs[rows], (1, 0), value=1.0).expand(-1, run, -1)
+    design = torch.nn.functional.pad(inputs, (1, 0), value=1.0)
+    warp = Warp.fit(some, positive, step, design[rows].expand(-1, run, -1))
 
-    density = Density(schema, regressors, Warp.fit(some, positive, step, design), structure)
+    density = Density(schema, regressors, warp, structure)
     floored = schema.intervals(data.x[:ROWS_FOR_WARP])[..., 0].isinf().reshape(-1, len(step)).any(0)
     density.positive.copy_(positive & (step == 0) & ~floored)
     values, vectors = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
     density.law.whitening.copy_(vectors * (values + 0.3).rsqrt())
     y = density.warp(x[torch.arange(len(x))[:, None], integers(generator, x.shape[1], len(x), 1)])
-    weights, scale = _stepwise(torch.nn.functional.pad(inputs, (1, 0), value=1.0), y[:, 0])
+    weights, scale = _stepwise(design, y[:, 0])
     scale = scale.clamp_min(math.exp(1 - FINEST)).where(scale > 0, 1.0)
     density.law.unit.copy_(scale)
+    noise = torch.ones_like(scale)
+    if structure.drift:
+        means = design[:ROWS_FOR_WARP].double() @ weights.T
+        noise = density.law.start_chain((density.warp(x[: len(means)]) - means[:, None]) / scale)
     with torch.no_grad():
         density.law.linear[0] = weights / scale[:, None]
-        density.law.linear[1, :, 0] = -scale.log()
+        density.law.linear[1, :, 0] = -(scale * noise).log()
     return density
 
 

@@ -11,7 +11,7 @@ from ..variables import Data
 from .density import Density, Examples, grid_places
 from .law import DEPTH
 
-WINDOW = 32  # The points of a data set that one example holds, at most.
+WINDOW = 40  # The points of a data set that one example holds, at most.
 VALUES_IN_A_BATCH, VALUES_HELD_OUT = 8192, 40_000
 MASKED_SHARE = 0.2
 TOLERANCE = 0.007  # The gain in nats a value that is worth half as many steps again.
@@ -39,6 +39,7 @@ class LikelihoodTask(Source):
         self.held_out = density.encode(data[validation_rows])
         _, self.points, columns = self.training.low.shape
         self.window = min(self.points, WINDOW, max(4, VALUES_IN_A_BATCH // (64 * columns)))
+        self.burn_in = self.window // 4
         self.size = self.window * columns
         values = VALUES_IN_A_BATCH // (1 if self.window == 1 else 3)
         self.settings = Settings(
@@ -108,4 +109,9 @@ class LikelihoodTask(Source):
         fields = {k: v[rows[:, None], points] for k, v in examples.tensors.items() if v.ndim == 3}
         if examples.places is None:
             fields["places"] = grid_places(self.points)[0, points]
+        if self.density.structure.chained:
+            # The first points of a run lack their past, so they serve only as that of later ones.
+            fields["first"] = points[:, :1]
+            known = (points[:, :1] == 0) | (torch.arange(self.window) >= self.burn_in)
+            fields["counted"] = fields["counted"] * known[..., None]
         return Examples(**fields, regressors=examples.tensors["regressors"][rows])

@@ -6,6 +6,7 @@ from .drift_diffusion import DriftDiffusion
 from .extended_sir import ExtendedSIR, school_outbreak
 from .gaussian_toy import GaussianToy
 from .oup import OUP
+from .pelts import lynx_hare
 from .schools import eight_schools
 from .sir import SIR
 from .turin import Turin
@@ -22,5 +23,6 @@ __all__ = [
     "TractableSimulator",
     "Turin",
     "eight_schools",
+    "lynx_hare",
     "school_outbreak",
 ]

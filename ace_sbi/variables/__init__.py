@@ -4,7 +4,10 @@ from .batch import Batch
 from .data import Data
 from .kinds import Atom, Kind
 from .latent import BINS, Latent
+from .latents import Latents
 from .layout import Grid, Points
+from .proposal import Proposal
+from .region import Region
 from .rows import Rows
 from .scale import Scale
 from .schema import Schema
@@ -17,7 +20,10 @@ __all__ = [
     "Grid",
     "Kind",
     "Latent",
+    "Latents",
     "Points",
+    "Proposal",
+    "Region",
     "Rows",
     "Scale",
     "Schema",

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from .._arrays import as_array
-from ..priors import Prior, columns_of, fill_remainders
+from ..priors import Prior, columns_of
 from .latent import Latent
+from .latents import Latents
 from .layout import Grid, Points
+from .region import Region
 from .scale import Scale
 
 VALUES_AT_ONCE = 2**18  # A transform holds about ten copies of its input.
@@ -22,13 +24,15 @@ class Schema:
     """The latents of a task, the layout of its data, and the scale of their values.
 
     The scale has one column for each channel, or on a grid one for each entry. In `gap_columns`
-    a NaN is data, since the simulations show that it depends on the latents.
+    a NaN is data, since the simulations show that it depends on the latents. After rounds, the
+    latents of the simulations follow the `region` in place of the prior.
     """
 
     latents: tuple[Latent, ...]
     layout: Grid | Points
     scale: Scale
     gap_columns: tuple[int, ...] = ()
+    region: Region | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,8 +71,7 @@ class Schema:
 
     def encode_latents(self, values: Tensor) -> Tensor:
         """Map float64 latents (..., L) to the network's space."""
-        columns = [v.encode(values[..., i]) for i, v in enumerate(self.latents)]
-        return torch.stack(columns, -1) if columns else values
+        return self._joint.encode(values)
 
     def check_latents(self, values: Tensor, count: int) -> None:
         """Raise unless `values` has `count` rows of latents that the training prior allows."""
@@ -87,22 +90,23 @@ class Schema:
 
     def decode_latents(self, z: Tensor) -> Tensor:
         """Map latents (..., L) from the network's space to float64 values."""
-        columns = [v.decode(z[..., i]) for i, v in enumerate(self.latents)]
-        values = torch.stack(columns, -1) if columns else z.double()
-        return fill_remainders([v.prior for v in self.latents], values)
+        return self._joint.decode(z)
+
+    def scores(self, z: Tensor) -> Tensor:
+        """Map latents (..., L) from the network's space to their scores under the prior."""
+        return self._joint.to_scores(z)
 
     def log_prior(self, prior: Prior, z: Tensor, decoded: Callable[[], Tensor]) -> Tensor:
-        """Return the log density (...) of z (..., L) under the joint training prior.
+        """Return the log density (...) of z (..., L) under the joint prior, as `Latents` does."""
+        return self._joint.log_prior(prior, z, decoded)
 
-        `decoded` gives the same latents in the user's units, which only a dependent prior needs.
-        """
-        total = torch.stack([v.log_prior(z[..., i]) for i, v in enumerate(self.latents)]).sum(0)
-        if prior.independent:
-            return total
-        values = decoded()
-        columns = zip(prior.marginals, values.unbind(-1), strict=True)
-        copula = prior.log_prob(values) - sum(m.log_prob(column) for m, column in columns)
-        return total + copula.nan_to_num(-torch.inf, 0.0, -torch.inf)
+    def log_training(self, prior: Prior, z: Tensor, decoded: Callable[[], Tensor]) -> Tensor:
+        """Like `log_prior`, but under the distribution of the simulations, up to a constant."""
+        log_prior = self.log_prior(prior, z, decoded)
+        if self.region is None:
+            return log_prior
+        log_scale = self._joint.log_scale
+        return self.region.log_density(self.scores(z), log_prior - log_scale) + log_scale
 
     def features(self, x: Tensor) -> Tensor:
         """Return what a network reads (B, ..., C, 2) of each value of float64 data (B, ..., C)."""
@@ -139,6 +143,10 @@ class Schema:
     def cut_mask(self, mask: Tensor) -> Tensor:
         """Cut a mask over data (B, ..., C) into one over tokens (B, N, P)."""
         return self.layout.cut(mask[..., None])[..., 0]
+
+    @property
+    def _joint(self) -> Latents:
+        return Latents(self.latents)
 
     def _by_column(self, transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         columns = len(self.scale.center)

@@ -38,6 +38,7 @@ class Task:
     published: dict[str, Tensor]
     structure: str = "vector"  # Or "series", or "trials" of two values each.
     exact: Callable[[Tensor, Tensor], Tensor] | None = None  # log p(theta | x) of pairs
+    simulator: Callable[[Tensor], Tensor] | None = None  # Of the benchmark's tasks.
 
     def training(self, count: int) -> Pairs:
         """Return the simulations that every method trains on: the paper's own, if it has any."""
@@ -68,7 +69,7 @@ def task_named(name: str) -> Task:
         theta = prior.sample((count,))
         return theta, simulator(theta)
 
-    return Task(name, prior, simulate, published, structure, exact)
+    return Task(name, prior, simulate, published, structure, exact, simulator)
 
 
 def _paper_task(name: str) -> Task:

@@ -100,9 +100,8 @@ def test_posterior_as_proposal_does_not_leak_into_the_result():
     draws = proposal.sample(10_000)
     assert draws.mean(0) == approx(x / 2, abs=0.08)
     assert draws.std(0) == approx([0.5**0.5] * 2, rel=0.1)  # A leak would give 0.6.
-    for call in (proposal.check, proposal.diagnose):
-        with pytest.raises(ValueError, match="rounds"):
-            call()
+    assert proposal.check().p_value > 0.05
+    assert proposal.diagnose(num_samples=100).coverage(0.9) == approx([0.9, 0.9], abs=0.06)
 
 
 @pytest.mark.parametrize("declared", [True, False])

@@ -14,7 +14,8 @@ class LikelihoodFactor(Factor):
     """Makes the posterior q^(1 - b) (prior × likelihood)^b, where q is the network's.
 
     Args:
-        prior: The training prior.
+        prior: The training prior. After rounds the proposals stand in for it here, and
+            `ProposalRatio` puts it back.
     """
 
     def __init__(self, prior: Prior) -> None:
@@ -34,6 +35,6 @@ class LikelihoodFactor(Factor):
 
     def log_ratio(self, draws: Draws) -> Tensor:
         """Return log(prior × likelihood / q), (B, S)."""
-        log_prior = draws.product.schema.log_prior(self.prior, draws.z, lambda: draws.theta)
+        log_prior = draws.product.schema.log_training(self.prior, draws.z, lambda: draws.theta)
         ratio = log_prior + self.log_likelihood(draws) - draws.log_posterior
         return ratio.where(ratio < torch.inf, -torch.inf)

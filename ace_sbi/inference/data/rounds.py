@@ -1,6 +1,7 @@
 """`Rounds`: which simulations came from the prior, and which from a proposal."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from ..._warnings import warn
 from ...priors import Prior
+from ...variables import Data, Proposal, Region
 from .simulations import Simulations
+from .zoom import censor_explosions, zoom
 
 KEPT_FROM_PRIOR = 0.1
 
@@ -22,15 +25,20 @@ class Rounds:
         truncated: Whether every proposal so far was the prior cut to a region.
         proposals: The different proposals so far. After `load`, each is None.
         mismatch: Why some parameters that came with no proposal are not from the prior.
+        known: The densities of proposals that ACE made itself, by the `offset` of their rounds.
+        observation: What the newest round is about, if that is known.
     """
 
     truncated: bool = True
     proposals: tuple[Any, ...] = ()
     mismatch: str | None = None
+    known: Mapping[int, Proposal] = field(default_factory=dict)
+    observation: Data | None = None
 
     def to_json(self) -> dict[str, Any]:
-        """Return the constructor's arguments as plain data. Only the proposals' number is kept."""
-        return vars(self) | {"proposals": [None] * len(self.proposals)}
+        """Return the constructor's first arguments. Of the proposals, only the number is kept."""
+        proposals = [None] * len(self.proposals)
+        return {"truncated": self.truncated, "proposals": proposals, "mismatch": self.mismatch}
 
     def add(
         self, new: Simulations, proposal: Any, prior: Prior, may_wait: bool
@@ -42,6 +50,9 @@ class Rounds:
         """
         new = replace(new, latents=prior.snap(new.theta))
         proposed = replace(new, proposed=torch.ones_like(new.proposed))
+        if isinstance(proposal, Proposal):
+            known = {**self.known, int(new.offset[0]): proposal}
+            return proposed, replace(self, truncated=False, known=known)
         if not _is_the_prior(proposal, prior):
             inside = prior.log_prob(new.theta).isfinite()
             if not inside.all():
@@ -51,7 +62,9 @@ class Rounds:
                 )
             truncated = self.truncated and _is_truncation(proposal, prior, new.theta[inside])
             proposals = (*(other for other in self.proposals if other is not proposal), proposal)
-            return proposed[inside], replace(self, truncated=truncated, proposals=proposals)
+            observation = getattr(proposal, "_default_data", None)
+            rounds = Rounds(truncated, proposals, self.mismatch, self.known, observation)
+            return proposed[inside], rounds
         prior.check_support(new.theta)
         try:
             prior.check_draws(new.theta)
@@ -64,7 +77,7 @@ class Rounds:
     def select(
         self, simulations: Simulations, force_first_round_loss: bool, discard_prior: bool
     ) -> Simulations:
-        """Return the simulations to train on, marked where the loss must correct for a proposal."""
+        """Return the simulations to train on, marked where a proposal must be corrected for."""
         proposed = simulations.proposed
         if self.mismatch is not None and not force_first_round_loss:
             raise ValueError(self.mismatch)
@@ -87,6 +100,25 @@ class Rounds:
                 "lies outside it. Append some from the prior as well."
             )
         return simulations
+
+    def focus(
+        self, simulations: Simulations, prior: Prior, trials: bool
+    ) -> tuple[Simulations, Region | None]:
+        """Return those of the selected simulations that still help, and their region if any."""
+        region = None
+        if simulations.proposed.any():
+            simulations, region = zoom(simulations, prior, self.known, self.observation)
+        if self.observation is not None and simulations.x.ndim == 3 and not trials:
+            simulations = censor_explosions(simulations, self.observation)
+        return simulations, region
+
+    def gaps(self, simulations: Simulations) -> Tensor | None:
+        """Return which of a simulation's values (1, ..., C) any known observation lacks."""
+        if self.observation is None:
+            return None
+        gaps, x = torch.ones_like(simulations.x[:1], dtype=torch.bool), self.observation.x
+        gaps[:, : x.shape[1]] = x.isnan()[:, : gaps.shape[1]]
+        return gaps
 
 
 def _is_the_prior(proposal: Any, prior: Prior) -> bool:

@@ -75,14 +75,6 @@ class Simulations(Data):
         x = self.x.flatten(1)
         return x.isnan().all(1) | x.isinf().any(1)
 
-    @property
-    def have_one_design(self) -> bool:
-        """Whether all successful runs have the same gaps and locations."""
-        usable = self[~self.failed]
-        x, locations = usable.x, usable.locations
-        parts = [x.isnan()] if locations is None else [x.isnan(), locations.nan_to_num()]
-        return all(bool((part == part[0]).all()) for part in parts)
-
     def split(self, validation_fraction: float | None) -> tuple[Tensor, Tensor]:
         """Return the usable rows to train on, and those to hold out."""
         (usable,) = (~self.failed).nonzero().T

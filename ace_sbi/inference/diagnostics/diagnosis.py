@@ -10,6 +10,7 @@ from torch import Tensor
 from ..._arrays import as_array
 from ..._random import uniform
 from ..._threads import one_thread
+from ...engine.factors.region import ProposalsAsPrior
 from ...variables import Data
 from ..estimator import ACEEstimator
 from .neighbours import nearest_parameters
@@ -100,7 +101,8 @@ def diagnose(
 ) -> Diagnosis:
     """Rank true parameters among posterior draws, after hiding the `missing` share or entries.
 
-    Without `cases`, the simulations that training held out serve.
+    Without `cases`, the simulations that training held out serve. After rounds they follow
+    the proposals, which are then the prior of the test.
     """
     record, schema = estimator.record, estimator.net.schema
     if cases is None:
@@ -119,6 +121,8 @@ def diagnose(
         )
     hidden = uniform(generator, len(data), *shape) < hidden
     observed = Data(data.x, data.locations).hide(estimator.record.format.arranged(hidden))
+    if cases is None and schema.region is not None:
+        estimator = estimator.under(factors=[ProposalsAsPrior()])
     belief = estimator.condition(observed, simulated=cases is None)
     with one_thread():
         draws = belief.draw(num_samples, generator, estimator.dtype, distinct=False).values
@@ -152,7 +156,8 @@ def _held_out_rows(estimator: ACEEstimator, generator: torch.Generator) -> Tenso
     assert record.held_out.latents is not None
     ratio = estimator.prior_ratio.log_ratio(record.held_out.latents)
     kept = uniform(generator, len(ratio)) < (ratio - ratio.max()).exp()
-    if record.had_rounds or estimator.fixed or estimator.factors or kept.sum() < FEWEST_CASES:
+    unknown = record.had_rounds and estimator.net.schema.region is None
+    if unknown or estimator.fixed or estimator.factors or kept.sum() < FEWEST_CASES:
         raise ValueError(
             "Too few held-out simulations follow this posterior's prior, because it is narrow, has "
             "fixed parameters or other factors, or was trained in rounds or on few simulations. "

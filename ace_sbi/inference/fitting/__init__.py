@@ -1,5 +1,6 @@
 """What `ACE.train` gives to `fit`: the variables, the tasks, their losses and the options."""
 
+from .both import DRAFT, FOCUSED, Effort, train_both
 from .declaration import declare, still_fits
 from .fields import FieldTask
 from .options import TrainOptions, refuse
@@ -8,6 +9,9 @@ from .task import SimulationTask
 
 __all__ = [
     "CURVES",
+    "DRAFT",
+    "FOCUSED",
+    "Effort",
     "FieldTask",
     "SimulationTask",
     "TrainOptions",
@@ -16,4 +20,5 @@ __all__ = [
     "extend_summary",
     "refuse",
     "still_fits",
+    "train_both",
 ]

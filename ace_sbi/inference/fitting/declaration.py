@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ..._random import generator_for
 from ...likelihood import informative_gaps
 from ...network.defaults import MOST_PATCHES, redundancy
 from ...priors import Prior
-from ...variables import Data, Grid, Latent, Points, Scale, Schema
+from ...variables import Data, Grid, Latent, Latents, Points, Region, Scale, Schema
 from ..data import DataFormat, Simulations, read_kinds
 from ..unfamiliar import FAR_LOCATION
 
@@ -19,7 +20,11 @@ VALUES_IN_A_TOKEN, MOST_TOKENS = 8, 1024
 
 
 def declare(
-    prior: Prior, form: DataFormat, simulations: Simulations, kinds: Sequence[str]
+    prior: Prior,
+    form: DataFormat,
+    simulations: Simulations,
+    kinds: Sequence[str],
+    region: Region | None = None,
 ) -> Schema:
     """Return the variables of the simulations that will be trained on."""
     layout: Grid | Points
@@ -37,8 +42,11 @@ def declare(
     if len(columns) > MOST_ROWS_FOR_SCALE:
         chosen = torch.randperm(len(columns), generator=generator_for(0))
         columns = columns[chosen[:MOST_ROWS_FOR_SCALE]]
-    latents = tuple(map(Latent, prior.names, prior.marginals))
-    schema = Schema(latents, layout, Scale.fit(columns, read_kinds(columns, kinds, form.channels)))
+    latents = tuple(Latents.of(prior))
+    if region is not None:
+        latents = tuple(map(_zoomed, latents, simulations.theta.T))
+    scale = Scale.fit(columns, read_kinds(columns, kinds, form.channels))
+    schema = Schema(latents, layout, scale, region=region)
     if form.spatial_dims > 1:  # The rarest pixels, such as a star's, may matter most.
         return replace(schema, scale=schema.scale.reaching(everything))
     if isinstance(layout, Grid):
@@ -46,9 +54,7 @@ def declare(
             layout.shape[0], layout.channels, redundancy(layout, data[:2000].encode(schema))
         )
         schema = replace(schema, layout=replace(layout, patch=(patch,)))
-    # Rounds differ in their parameters, so gaps that differ between them would seem to be data.
-    gaps = informative_gaps(schema, data[simulations.round == simulations.round.min()])
-    return replace(schema, gap_columns=tuple(gaps.tolist()))
+    return replace(schema, gap_columns=tuple(informative_gaps(schema, data).tolist()))
 
 
 def still_fits(schema: Schema, data: Data) -> bool:
@@ -58,6 +64,14 @@ def still_fits(schema: Schema, data: Data) -> bool:
         strange |= (locations.abs() > FAR_LOCATION).any(-1, keepdim=True)
     columns = strange.reshape(-1, len(schema.scale.center))
     return bool(columns.float().mean(0).max() < 0.01)
+
+
+def _zoomed(latent: Latent, values: Tensor) -> Latent:
+    """Return the latent whose z is standardised over these values."""
+    if latent.num_classes:
+        return latent
+    deviation, mean = torch.std_mean(latent.encode(values))
+    return replace(latent, center=float(mean), scale=float(deviation.nan_to_num()) or 1.0)
 
 
 def _patch(length: int, channels: int, overlap: float) -> int:

@@ -11,7 +11,6 @@ from ..._random import generator_for
 from ...network import Architecture, Network, complete_architecture
 from ...network.embeddings import FieldEmbedding
 from ...network.heads import PixelHead
-from ...priors import Prior
 from ...training import FieldMasking, History
 from ...variables import Batch, Schema
 from ..data import Simulations
@@ -33,20 +32,18 @@ class FieldTask(SimulationTask):
     def __init__(
         self,
         schema: Schema,
-        prior: Prior,
         simulations: Simulations,
         training_rows: Tensor,
         validation_rows: Tensor,
         architecture: Architecture | None,
-        earlier_steps: int,
+        gaps: Tensor | None = None,
     ) -> None:
         values = simulations.x[0].numel()
         sample = simulations[training_rows[: max(32, 4 * VALUES_AT_ONCE // values)]]
         parts = _with_field_parts(architecture, schema, sample)
-        super().__init__(
-            schema, prior, simulations, training_rows, validation_rows, parts, earlier_steps
-        )
-        self.masking = FieldMasking(whole=max(FieldMasking.whole, self.masking.whole))
+        super().__init__(schema, simulations, training_rows, validation_rows, parts, gaps)
+        whole, histograms = max(FieldMasking.whole, self.masking.whole), self.masking.histograms
+        self.masking = FieldMasking(whole=whole, histograms=histograms)
         self.validation_masking = FieldMasking(whole=0.7, all_known=0, some_known=0, histograms=0)
         self.criterion = replace(self.criterion, data_weight=DATA_WEIGHT)  # type: ignore[type-var]
         self.settings = replace(

@@ -6,30 +6,29 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..._random import generator_for, integers
+from ..._random import generator_for, integers, uniform
 from ...likelihood import has_likelihood
 from ...network import Architecture, LinearPath, Network, complete_architecture
 from ...network.linear import MOST_ROWS
-from ...priors import Prior
 from ...training import History, Masking, NetworkSource, Settings
 from ...training.schedule import COOL_SHARE
 from ...variables import Batch, Schema
 from ..data import Simulations
-from .atomic import AtomicLoss, AtomPool
 
 TOKENS_IN_A_BATCH, MOST_TOKENS_IN_A_BATCH = 2560, 20_000
 MOST_STEPS = 5000  # For 10,000 simulations. More simulations keep gaining for longer.
 EVEN_STEPS = 800
+LIKE_OBSERVED = 0.8  # The share of examples in rounds that get the gaps of the observation.
 
 
 class SimulationTask(NetworkSource):
     """Draws masked batches from some rows of stored simulations, and validates on others.
 
     Args:
-        schema, prior, simulations: What to train on.
+        schema, simulations: What to train on.
         training_rows, validation_rows: Which simulations serve for what.
         architecture: The user's, in which anything that is None gets its default.
-        earlier_steps: How long the last training took to reach its best, or 0.
+        gaps: In rounds, which values (1, ..., C) the observation lacks.
     """
 
     draws_on_device = True
@@ -37,12 +36,11 @@ class SimulationTask(NetworkSource):
     def __init__(
         self,
         schema: Schema,
-        prior: Prior,
         simulations: Simulations,
         training_rows: Tensor,
         validation_rows: Tensor,
         architecture: Architecture | None,
-        earlier_steps: int,
+        gaps: Tensor | None = None,
     ) -> None:
         self.schema = schema
         self.training_rows, self.validation_rows = training_rows, validation_rows
@@ -52,18 +50,18 @@ class SimulationTask(NetworkSource):
         assert self.architecture.embedding is not None
         embedding = partial(self.architecture.embedding)
         self.settings = _settings(self.examples, embedding.keywords.get("summaries"))
-        self.masking, self.atoms, self.resumed = Masking(), None, False
+        self.masking, self.resumed = Masking(), False
+        self.gaps, self.predicts_data = gaps, True
         ours = architecture is None or architecture.embedding is None
         if ours and LinearPath.suits(schema, self.examples[training_rows[:MOST_ROWS]]):
             self.architecture = replace(self.architecture, skip=LinearPath)
         if has_likelihood(simulations, len(training_rows)):
             # It predicts the data. The data head's loss stays, since it delays overfitting.
             self.masking = Masking(whole=0.2, all_known=0)
-        if simulations.proposed.any():
-            self.atoms, self.criterion = AtomPool.of(schema, prior, simulations), AtomicLoss()
-            # Rounds are about one whole observation.
+        if gaps is not None:  # Rounds are about one observation.
             self.masking = replace(self.masking, whole=0.7)
-            self.settings = _for_rounds(self.settings, earlier_steps)
+        if schema.region is not None:  # The bins of a histogram are of equal mass under the prior.
+            self.masking = replace(self.masking, histograms=0)
         self.validation_masking = Masking(whole=0.7, all_known=0, some_known=0, histograms=0)
         if not getattr(embedding.func, "reads_gaps", True):
             self.masking = replace(self.masking, whole=1, all_known=0)
@@ -80,6 +78,8 @@ class SimulationTask(NetworkSource):
 
     def build(self) -> Network:
         network = super().build()
+        if not self.masking.histograms:  # Untrained, they would only disturb.
+            network.latent_embedding.histogram.get_parameter("2.weight").detach().zero_()
         if network.skip is not None:
             network.skip.fit(self.examples[self.training_rows[:MOST_ROWS]])
         return network
@@ -101,7 +101,13 @@ class SimulationTask(NetworkSource):
 
     def _masked(self, rows: Tensor, masking: Masking, generator: torch.Generator) -> Batch:
         batch = masking(self.schema, self.examples[rows], generator)
-        return batch if self.atoms is None else self.atoms.attach(batch, rows, generator)
+        batch = batch if self.predicts_data else replace(batch, target=None)
+        if self.gaps is None:
+            return batch
+        hidden = self.schema.cut_mask(self.gaps) & (
+            uniform(generator, len(rows), 1, 1) < LIKE_OBSERVED
+        )
+        return replace(batch, context=batch.context & ~hidden)
 
 
 def _settings(examples: Batch, summaries: int | None) -> Settings:
@@ -120,14 +126,4 @@ def _settings(examples: Batch, summaries: int | None) -> Settings:
         min_steps=Settings.min_steps + 10 * max(0, latents - 4),
         max_steps=round(MOST_STEPS * max(1, count / 10_000) ** 0.3),
         tolerance=Settings.tolerance * max(1, latents / 4),
-    )
-
-
-def _for_rounds(settings: Settings, earlier_steps: int) -> Settings:
-    """A round's gains are small and come late, so the last training's length is its guide."""
-    return replace(
-        settings,
-        batch_size=min(128, settings.batch_size),
-        learning_rate=5e-3,
-        min_steps=max(settings.min_steps, min(1000, round(0.4 * earlier_steps))),
     )

@@ -1,0 +1,34 @@
+"""`misfit`: whether the simulator comes near the observation for any parameters."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from ...variables import Data
+from ..unfamiliar import plain_fault
+from .survey import Survey
+
+# Real data fit no model exactly, so it takes residuals several times the usual to count.
+WORST_SCORE = 3.0
+MOST_ROWS = 100
+
+
+def misfit(found: Survey) -> str | None:
+    """Say how the observation differs from the data that its posterior gives, if it does."""
+    estimator, observation, record = found.estimator, found.observation, found.estimator.record
+    try:
+        fault = plain_fault(estimator.net.schema, observation, record.format, record.familiar)
+    except ValueError as error:
+        return str(error).split(". ")[0]
+    if fault or record.correction is None:
+        return fault
+
+    def sizes(data: Data) -> Tensor:
+        scores = likelihood.residuals(data).double().clamp(-10, 10)
+        return scores.square().flatten(1).nanmean(1).sqrt()
+
+    likelihood, draws = record.correction.likelihood, found.draws[:MOST_ROWS]
+    best = sizes(replace(observation.repeated(len(draws)), latents=draws)).min()
+    if best > WORST_SCORE and best > sizes(record.held_out[:MOST_ROWS]).nan_to_num().max():
+        return f"at best, its values lie {best:.1f} deviations of the noise from the simulated ones"
+    return None
