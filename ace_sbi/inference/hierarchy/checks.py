@@ -11,11 +11,12 @@ from ...priors import normal_cdf
 from .chains import Chains
 from .likelihood import GroupLikelihood
 from .population import Population
-from .sampling import MIXED, Run, unmixed_share
+from .sampling import Run, mixed_share, unmixed_share
 
 MOST_OUTSIDE = 0.05
-STUCK = 0.6  # One group's `unmixed_share`. Among many groups, some come near it by chance.
+STUCK = 0.7  # One group's `unmixed_share`. Among many groups, some come near it by chance.
 MOST_ERROR = 0.5  # In posterior deviations.
+LEAST_NEAR = 0.25  # A likelihood is smooth, so at least this share of the simulations counts.
 NEIGHBOURS, SIGNIFICANT = 300, 2.5
 
 
@@ -23,7 +24,8 @@ def check_mixing(population: Population, whole: Run, labels: list[str]) -> None:
     """Warn if the chains, or their parts, disagree."""
     names = [*population.names, *(population.schema.names[i] for i in population.shared)]
     common, own = unmixed_share(whole.u), unmixed_share(whole.z)
-    poor = [name for name, share in zip(names, common, strict=True) if share > 1.5 * MIXED]
+    most = 1.5 * mixed_share(whole.u.shape[1])
+    poor = [name for name, share in zip(names, common, strict=True) if share > most]
     (stuck,) = (own > STUCK).any(1).nonzero().T
     if poor or len(stuck):
         what = quoted(poor) if poor else f"the groups {quoted(labels[i] for i in stuck)}"
@@ -63,7 +65,7 @@ def check_errors(chains: Chains, z: Tensor) -> None:
     noise = chains.surrogate.precision.inverse().diagonal(0, 1, 2).median(0).values
     center, variance = z.mean((0, 1)), noise + z.var(1, correction=0).mean(0)
     near = normal_cdf(center + 1.25 * variance.sqrt()) - normal_cdf(center - 1.25 * variance.sqrt())
-    squares = 1 / (1 + estimator.record.count * near[columns])
+    squares = 1 / (1 + estimator.record.count * near[columns].clamp_min(LEAST_NEAR))
     squares += _bias(chains, columns, center, variance).square()
     errors = (population.groups * (noise / variance)[columns] * squares).sqrt()
     if errors.max() > MOST_ERROR:

@@ -9,7 +9,8 @@ from torch import Tensor
 from .chains import Chains
 
 FEWEST_STATES, SKIPPED_SWEEPS = 64, 2
-PARTS, MIXED = 4, 0.16  # Of a chain, and the share of the variance that may lie between them.
+PARTS = 4  # Of a chain, whose means are compared.
+FEWEST_EFFECTIVE, MOST_UNMIXED = 200, 0.3
 # Chains that are cheap go on until their draws are as good as independent, and others until they
 # have mixed. The limits are in the units of `GroupLikelihood.cost`.
 CHEAP, MOST_COST, OVERHEAD, MOST_EXTENSION = 2**24, 2**26, 2**15, 4
@@ -46,11 +47,18 @@ def run(start: Chains, count: int, generator: torch.Generator) -> tuple[Run, Run
         whole = Run(*map(torch.stack, zip(*states, strict=True)))
         share = max([*unmixed_share(whole.u).tolist(), float(unmixed_share(whole.z).quantile(0.9))])
         improve = share > PARTS * start.count / max(1, count) and moves * cost < CHEAP
-        persist = share > MIXED and (moves * cost < MOST_COST or moves < MOST_EXTENSION * least)
+        persist = share > mixed_share(start.count) and (
+            moves * cost < MOST_COST or moves < MOST_EXTENSION * least
+        )
         if not (improve or persist):
             kept = torch.linspace(len(states) - 1, 0, wanted).round().long().flip(0)
             return Run(whole.u[kept], whole.z[kept]), whole
         goal = moves + moves // 3
+
+
+def mixed_share(chains: int) -> float:
+    """Return the `unmixed_share` up to which so many chains count as mixed."""
+    return min(MOST_UNMIXED, PARTS * chains / FEWEST_EFFECTIVE)
 
 
 def unmixed_share(trace: Tensor) -> Tensor:
