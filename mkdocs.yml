@@ -11,8 +11,12 @@ extra_css: [style.css]
 nav:
   - Overview: index.md
   - Manual:
+      - choosing.md
+      - infer.md
       - inference.md
       - conditioning.md
+      - groups.md
+      - evidence.md
       - diagnosis.md
       - fields.md
       - optimization.md

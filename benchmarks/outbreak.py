@@ -44,7 +44,9 @@ def measure(report: Report) -> None:
         report.add(f"{name}: r_hat of MCMC", az.rhat(exact.numpy()))
         shift = (ours.mean() - exact.mean()).abs() / exact.std()
         report.add(f"{name}: error of the mean, in MCMC's deviations", shift, at_most=0.3)
-        report.add(f"{name}: spread over MCMC's", ours.std() / exact.std(), at_least=0.8, at_most=1.25)
+        report.add(
+            f"{name}: spread over MCMC's", ours.std() / exact.std(), at_least=0.8, at_most=1.25
+        )
 
 
 if __name__ == "__main__":

@@ -147,7 +147,9 @@ class ACEEstimator(ConditionalDensityEstimator):
             likelihood=self.likelihood,
             context=context,
             # The network's far tails are only as good as the number of simulations allows.
-            least_bayes_factor=0.0 if self.is_exact or self.net.schema.region else min(0.005, 10 / record.count),
+            least_bayes_factor=0.0
+            if self.is_exact or self.net.schema.region
+            else min(0.005, 10 / record.count),
         )
 
     def draw(self, count: int, data: Data, generator: torch.Generator) -> Sample:

@@ -34,6 +34,7 @@ class Survey:
         quantiles: Those (19, L) of the posterior's scores, from 5% to 95%.
         proposal: The posterior with its likelihood at the power `POWER`.
         zooming: Whether that is much narrower than the proposal before it.
+        width: The continuous latents' widths over the prior's, as a geometric mean.
         draws: Some parameters (n, D) from the posterior.
     """
 
@@ -42,13 +43,8 @@ class Survey:
     quantiles: Tensor
     proposal: Proposal
     zooming: bool
+    width: float
     draws: Tensor
-
-    @property
-    def width(self) -> float:
-        """The geometric mean of the continuous latents' widths, where the prior's are 1."""
-        widths = self.quantiles.std(0)[~self.proposal.discrete[0]] / NORMAL
-        return float(widths.log().mean().nan_to_num().exp())
 
     def change(self, earlier: Tensor | None) -> float | None:
         """Return how far the worst latent's quantiles lie from earlier ones, in deviations."""
@@ -73,7 +69,10 @@ def survey(
     gains = proposal.log_prob(draws) - pool.log_last(draws)
     zooming = bool(gains[gains.isfinite()].mean() > SMALL_GAIN * prior.dimension + NOISE)
     quantiles, theta = posterior.quantile(LEVELS, 0), pool.latents.decode(posterior)
-    return Survey(estimator, observation, quantiles, proposal, zooming, theta)
+    before = pool.latents.encode(prior.draw(2000, generator)).quantile(LEVELS, 0)
+    widths = (quantiles.std(0) / before.std(0))[~proposal.discrete[0]]
+    width = float(widths.log().mean().nan_to_num().exp())
+    return Survey(estimator, observation, quantiles, proposal, zooming, width, theta)
 
 
 class _Pool:
