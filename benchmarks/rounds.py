@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from sbi.utils import BoxUniform
 from sbi.utils.metrics import c2st
 from torch import Tensor
@@ -22,7 +24,7 @@ from ace_sbi import ACE, ACEPosterior, infer
 
 from . import published
 from .comparison.tasks import task_named
-from .report import RESULTS, Report, run, timed
+from .report import FIGURES, RESULTS, Report, run, timed
 from .sequential_npe import sequential_npe
 
 SET_ASIDE, LONG = ("drug", "mixture"), ("garch", "arma", "mixture")
@@ -63,7 +65,26 @@ def published_case(name: str, budget: int, seed: int, report: Report) -> None:
     case, most = published.case_named(name), 240 if name in LONG else 120
     arguments = case.simulator, case.prior, case.observation, budget
     posterior = inferred(report, *arguments, most=most, seed=seed, exchangeable=case.exchangeable)
-    add_scores(report, case, posterior.sample((DRAWS,), seed=0), TARGETS[budget])
+    add_scores(report, case, draws := posterior.sample((DRAWS,), seed=0), TARGETS[budget])
+    if (name, budget, seed) == ("lynx_hare", 10_000, 0):
+        plot_beside_stan(case, draws).savefig(FIGURES / "lynx_hare.png", dpi=130)
+
+
+def plot_beside_stan(case: published.Case, draws: Tensor) -> Figure:
+    """Draw each parameter's histogram over that of the reference."""
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    columns = figure.subplots(2, 4).flat, case.prior, draws.T.numpy(), case.reference.T.numpy()
+    for ax, name, ours, exact in zip(*columns, strict=True):
+        bins = np.linspace(*np.quantile(exact, [0.0003, 0.999]), 30)
+        ax.hist(exact, bins, density=True, color="0.8", label="Stan, from the exact likelihood")
+        label = "ace-sbi, from 10,000 simulations"
+        ax.hist(ours, bins, density=True, histtype="step", linewidth=1.5, label=label)
+        ax.set(xlabel=name, yticks=[])
+        ax.spines[["left", "top", "right"]].set_visible(False)
+    figure.legend(
+        *ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+    )
+    return figure
 
 
 def by_hand(name: str, report: Report) -> None:
