@@ -65,7 +65,7 @@ class Report:
         if not self.settled:
             change = self.rounds[-1].change
             cause = (
-                "there were simulations for only one"
+                "the last has none before it to compare with"
                 if change is None
                 else f"the last one moved the posterior by {change:.1f} deviations"
             )

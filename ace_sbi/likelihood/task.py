@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._random import generator_for, integers, uniform
 from ..training import Settings, Source
@@ -40,6 +41,9 @@ class LikelihoodTask(Source):
         _, self.points, columns = self.training.low.shape
         self.window = min(self.points, WINDOW, max(4, VALUES_IN_A_BATCH // (64 * columns)))
         self.burn_in = self.window // 4
+        # Runs start and end at the edges more often, which are otherwise seen in one run alone.
+        self.starts = self.points - self.window + 1 + self.window // 2
+        self.runs = self._runs(self.training)
         self.size = self.window * columns
         values = VALUES_IN_A_BATCH // (1 if self.window == 1 else 3)
         self.settings = Settings(
@@ -60,8 +64,7 @@ class LikelihoodTask(Source):
 
     def batch(self, size: int, generator: torch.Generator) -> Examples:
         """Return training examples. A mixture learns to do without some values, by masks."""
-        rows = integers(generator, len(self.training), size)
-        examples = self._cropped(self.training, rows, generator)
+        examples = self._cropped(self.training, self.runs, size, generator)
         start = int(integers(generator, JITTERS))
         jitter = self.jitter[:, : self.density.width, start : start + size]
         examples = replace(examples, jitter=jitter.movedim(-1, 0))
@@ -74,15 +77,17 @@ class LikelihoodTask(Source):
     def validation(self) -> Examples:
         """Return the held-out examples."""
         most = max(100, VALUES_HELD_OUT // self.size)
-        rows = torch.arange(min(most, len(self.held_out) * (self.points // self.window)))
-        return self._cropped(self.held_out, rows % len(self.held_out), generator_for(0))
+        if self.window == self.points:
+            return self.held_out[:most]
+        size = min(most, len(self.held_out) * (self.points // self.window))
+        return self._cropped(self.held_out, self._runs(self.held_out), size, generator_for(0))
 
     def loss(self, module: Density, batch: Examples) -> Tensor:
         """Return minus the log-likelihood (B,), in which no single value can take over."""
         loss = self._robust(module, batch)
         if not module.training:
             return loss
-        count = len(self.training) * self.points
+        count = int(self.runs[-1]) * self.points // self.starts
         return loss + module.law.penalty(count) * (self.window / count)
 
     @torch.no_grad()
@@ -98,14 +103,21 @@ class LikelihoodTask(Source):
         loss = loss.clamp_max(SURPRISE) + SURPRISE * (loss / SURPRISE).clamp_min(1).log()
         return (loss - (widths + batch.log_jacobian * batch.counted)).sum((1, 2))
 
-    def _cropped(self, examples: Examples, rows: Tensor, generator: torch.Generator) -> Examples:
-        """Take a random run of neighbouring points from each of some rows."""
+    def _runs(self, examples: Examples) -> Tensor:
+        """Return the cumulative number (B,) of runs that start before their row's last value."""
+        lengths = (examples.seen.amax(2).long() * torch.arange(1, self.points + 1)).amax(1)
+        return (lengths + self.burn_in).clamp(1, self.starts).cumsum(0)
+
+    def _cropped(
+        self, examples: Examples, runs: Tensor, size: int, generator: torch.Generator
+    ) -> Examples:
+        """Draw runs of neighbouring points."""
         if self.window == self.points:
-            return examples[rows]
-        room = self.points - self.window
-        # Runs start and end at the edges more often, which are otherwise seen in one run alone.
-        start = integers(generator, room + 1 + self.window // 2, len(rows)) - self.window // 4
-        points = start.clamp(0, room)[:, None] + torch.arange(self.window)
+            return examples[integers(generator, len(examples), size)]
+        chosen = integers(generator, int(runs[-1]), size)
+        rows = torch.searchsorted(runs, chosen, right=True)
+        start = chosen - pad(runs, [1, 0])[rows] - self.burn_in
+        points = start.clamp(0, self.points - self.window)[:, None] + torch.arange(self.window)
         fields = {k: v[rows[:, None], points] for k, v in examples.tensors.items() if v.ndim == 3}
         if examples.places is None:
             fields["places"] = grid_places(self.points)[0, points]

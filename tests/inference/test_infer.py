@@ -10,7 +10,7 @@ import torch
 from sbi.utils import BoxUniform
 from scipy import stats
 
-from ace_sbi import infer, load
+from ace_sbi import ACE, infer, load
 from ace_sbi.inference.fitting import Effort
 from ace_sbi.inference.sequential import trainer
 from tests.tolerance import approx
@@ -205,3 +205,46 @@ def test_without_an_observation_the_posterior_serves_any():
     for x in (X, -X):
         assert posterior.sample(2000, x).mean(0) == approx(x, abs=0.04)
     assert posterior.report.simulations[0].shape == (600, 2)
+
+
+def autoregression(theta):
+    path = [torch.zeros(len(theta), dtype=theta.dtype)] * theta.shape[1]
+    for noise in torch.randn(40, len(theta)):
+        path.append(noise + sum(weight * path[-1 - lag] for lag, weight in enumerate(theta.T)))
+    return torch.stack(path[theta.shape[1] :], 1)
+
+
+def test_rounds_find_the_stable_region_of_a_prior_that_explodes(hasty):
+    prior = {name: stats.norm(0, 10) for name in "abc"}
+    x = autoregression(torch.tensor([[0.5, -0.2, 0.1]]))[0]
+    report = infer(autoregression, prior, x, 1500, **QUIET).report
+    sizes = report.simulations[1].abs().amax(1).split([row.simulations for row in report.rounds])
+    searches = sum(row.seconds == 0 for row in report.rounds)
+    assert (sizes[0] < 1e8).double().mean() < 0.05
+    assert (sizes[searches] < 1e8).double().mean() > 0.1
+    with pytest.warns(UserWarning, match="nearly all its series explode"):
+        infer(autoregression, {name: stats.norm(0, 1000) for name in "abc"}, x, 400, **QUIET)
+
+
+def test_training_on_series_that_explode_points_to_infer():
+    theta = 3 * torch.randn(300, 1, dtype=torch.float64)
+    inference = ACE([stats.norm(0, 3)], **QUIET).append_simulations(theta, autoregression(theta))
+    with pytest.warns(UserWarning, match="grow without bound.*`infer"):
+        inference.train(max_num_epochs=1)
+
+
+def test_data_that_scatter_too_little_are_reported(hasty):
+    def simulator(theta):
+        return shift(theta[:, :1].expand(-1, 60), 10.0)
+
+    assert "scatter far less" in infer(simulator, BOX, torch.zeros(60), 300, **QUIET).report.misfit
+
+
+def test_fields_in_several_processes(hasty):
+    def simulator(theta):
+        return theta[:, :1, None] + theta[:, 1:, None].exp() * torch.randn(len(theta), 6, 6)
+
+    x = simulator(X[None])[0]
+    one, two = (infer(simulator, BOX, x, 300, workers=n, spatial_dims=2, **QUIET) for n in (1, 2))
+    assert torch.equal(one.report.simulations[1], two.report.simulations[1])
+    assert two.sample(5).shape == (5, 2)

@@ -11,8 +11,9 @@ from torch import Tensor
 from ..._warnings import warn
 from ...priors import Prior
 from ...variables import Data, Proposal, Region
+from .explosions import censor_explosions, report_explosions
 from .simulations import Simulations
-from .zoom import censor_explosions, zoom
+from .zoom import zoom
 
 KEPT_FROM_PRIOR = 0.1
 
@@ -108,8 +109,11 @@ class Rounds:
         region = None
         if simulations.proposed.any():
             simulations, region = zoom(simulations, prior, self.known, self.observation)
-        if self.observation is not None and simulations.x.ndim == 3 and not trials:
-            simulations = censor_explosions(simulations, self.observation)
+        if simulations.x.ndim == 3 and not trials:
+            if self.observation is None:
+                report_explosions(simulations)
+            else:
+                simulations = censor_explosions(simulations, self.observation)
         return simulations, region
 
     def gaps(self, simulations: Simulations) -> Tensor | None:

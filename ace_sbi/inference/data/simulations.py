@@ -193,7 +193,7 @@ def _needs_double(x: Tensor) -> bool:
     """Tell whether rounding to float32 moves some column by a noticeable share of its spread."""
     x = x[:: 1 + max(len(x) // 500, x.numel() // 2**20)]
     spread = (x - x.nanmedian(0).values).abs().nanmedian(0).values
-    rounding = (x - x.float()).abs().nanmedian(0).values
+    rounding = (x - x.float()).abs().where(~x.float().isinf(), 0.0).nanmedian(0).values
     varies = spread > 1e-14 * x.abs().nanmedian(0).values  # By more than float64's own rounding.
     return bool((varies & (rounding > MOST_ROUNDING * spread)).any())
 

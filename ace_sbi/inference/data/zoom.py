@@ -16,9 +16,6 @@ from .simulations import Simulations
 WIDENING = 1.7  # Of a proposal that may be no wider than the posterior.
 OUTSIDE = 1e-3  # The share of the newest proposal that lies outside the region.
 SPARSE_SHARE, SPARSE_RATIO = 0.1, 30.0
-# Distances from the observation, in its own range or in that of the nearest tenth of the runs.
-FAR, EXPLODED = 5.0, 30.0
-RARE = 0.01
 
 
 def zoom(
@@ -57,27 +54,6 @@ def zoom(
     ratios = (log_prior - region.log_density(scores, log_prior)).nan_to_num()
     most = max(ratios.quantile(1 - SPARSE_SHARE), ratios.median() + math.log(SPARSE_RATIO))
     return simulations, replace(region, most_log_ratio=float(most))
-
-
-def censor_explosions(simulations: Simulations, observation: Data) -> Simulations:
-    """If some series explode, hide what follows the first value that is far from the observation.
-
-    Those values would set the scale of the data, on which the observation would then be a blur.
-    What is hidden depends only on what is not, so the likelihood and the posterior stay the same.
-    """
-    x, observed = simulations.x, observation.x
-    if x.shape[1:] != observed.shape[1:]:
-        return simulations
-    distances = (x - observed).abs()
-    ordered = distances[:1000].where(distances[:1000] > 0, torch.nan).sort(0).values
-    nearest = ordered.gather(0, ordered.isfinite().sum(0, keepdim=True) // 10)
-    own_range = (observed - observed.nanmedian(1, True).values).abs().nan_to_num().amax(1, True)
-    distances = distances / nearest.fmax(own_range)
-    exploded = (distances > EXPLODED).double().mean((1, 2)) > 0.1
-    if exploded.double().mean() < RARE:
-        return simulations
-    far = (distances > FAR).any(2, keepdim=True)
-    return simulations.hide(far.cumsum(1) - far.long() > 0)
 
 
 def digest(observation: Data) -> str:

@@ -12,13 +12,15 @@ from ..._random import draw_seed, generator_for
 from ..._warnings import warn
 from ...likelihood.events import failed
 from ...shards import Shard
+from ..data import Simulations
 from ..estimator import ACEEstimator
 from ..report import AGREEMENT, Report, Round
 from .journal import Journal
 from .misfit import misfit
-from .plan import Plan, draw_round, first_size, next_size
+from .plan import Plan, draw_round, first_size, next_size, search_size
 from .simulator import Simulator, labelled
-from .survey import Survey, survey
+from .stability import calmest, nearly_all_explode
+from .survey import Survey, relative_width, survey
 from .trainer import RoundTrainer
 
 FEWEST_USABLE = 60  # With fewer runs that did not fail, the next round is from the prior again.
@@ -100,14 +102,36 @@ class Job:
     def _next_plan(self, last: Shard) -> Plan:
         if self.x is None:
             return self._from_prior(self._left)
-        if self.trainer.usable < FEWEST_USABLE:
-            return self._from_prior(min(self._left, max(FEWEST_USABLE, len(last.x))))
-        plans, found = self.journal.plans, self._train(self.trainer, -1, draft=True)
-        plan = Plan(plans[-1].theta, None, found.zooming, self._row(last, found), found.quantiles)
-        size = next_size(self.budget, self._left, plans[-1], plan)
+        plans, prior = self.journal.plans, self.trainer.prior
         generator = self._generator(0, len(plans))
-        theta, proposal = draw_round(self.trainer.prior, found.proposal, size, generator)
+        if (series := self._exploding()) is not None:
+            found, scores = calmest(prior, series.theta, series.x, plans[-1].proposal, generator)
+            row = _row(last, len(scores), 0.0, relative_width(prior, scores, generator), None, 0.0)
+            plan, size = (
+                Plan(plans[-1].theta, before=row),
+                search_size(self.budget, self._left, prior.dimension),
+            )
+        elif self.trainer.usable < FEWEST_USABLE:
+            return self._from_prior(min(self._left, max(FEWEST_USABLE, len(last.x))))
+        else:
+            draft = self._train(self.trainer, -1, draft=True)
+            plan = Plan(
+                plans[-1].theta, None, draft.zooming, self._row(last, draft), draft.quantiles
+            )
+            found, size = draft.proposal, next_size(self.budget, self._left, plans[-1], plan)
+        theta, proposal = draw_round(prior, found, size, generator)
         return replace(plan, theta=self.simulator.rounded(theta), proposal=proposal)
+
+    def _exploding(self) -> Simulations | None:
+        """Return the last round, if nearly all its series explode and the observed one does not."""
+        series = self.trainer.last_series()
+        if series is None or not nearly_all_explode(series.x):
+            return None
+        return (
+            None
+            if nearly_all_explode(self.trainer.read(self.x, self.simulator.locations).x)
+            else series
+        )
 
     def _finish(self, last: Shard) -> tuple[ACEEstimator, Report]:
         found = self._train(self.trainer, -1, draft=False)
@@ -116,7 +140,8 @@ class Job:
             # The round before had only a draft, which may be all that differs.
             before = self._train(self.trainer.before_last_round(), -2, draft=False)
             row = replace(row, change=found.change(before.quantiles))
-        return found.estimator, Report((*rows, row), misfit(found))
+        fault = misfit(found) if self._exploding() is None else "nearly all its series explode"
+        return found.estimator, Report((*rows, row), fault)
 
     def _train(self, trainer: RoundTrainer, round_: int, draft: bool) -> Survey:
         """Train on the rounds up to one that is counted from the end, and survey the posterior."""
@@ -129,15 +154,9 @@ class Job:
         return found
 
     def _row(self, shard: Shard, found: Survey) -> Round:
-        return Round(
-            simulations=len(shard.x),
-            failed=int(failed(shard.x[..., None]).sum()),
-            used=found.estimator.record.count,
-            strength=self.trainer.summary["likelihood_strength"][-1],
-            width=found.width,
-            change=found.change(self.journal.plans[-1].quantiles),
-            seconds=self._seconds,
-        )
+        strength = self.trainer.summary["likelihood_strength"][-1]
+        used, change = found.estimator.record.count, found.change(self.journal.plans[-1].quantiles)
+        return _row(shard, used, strength, found.width, change, self._seconds)
 
     def _report_failures(self, shards: list[Shard]) -> None:
         if not self.trainer.usable:
@@ -151,3 +170,7 @@ class Job:
                 f"{len(errors)} of {self.budget} runs raised, the first with {errors[0]}. The "
                 "posterior rules out the parameters for which that happens."
             )
+
+
+def _row(shard: Shard, *figures: Any) -> Round:
+    return Round(len(shard.x), int(failed(shard.x[..., None]).sum()), *figures)

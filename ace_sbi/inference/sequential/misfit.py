@@ -28,7 +28,10 @@ def misfit(found: Survey) -> str | None:
         return scores.square().flatten(1).nanmean(1).sqrt()
 
     likelihood, draws = record.correction.likelihood, found.draws[:MOST_ROWS]
-    best = sizes(replace(observation.repeated(len(draws)), latents=draws)).min()
-    if best > WORST_SCORE and best > sizes(record.held_out[:MOST_ROWS]).nan_to_num().max():
+    own = sizes(replace(observation.repeated(len(draws)), latents=draws))
+    usual = sizes(record.held_out[:MOST_ROWS]).nan_to_num()
+    if (best := own.min()) > WORST_SCORE and best > usual.max():
         return f"at best, its values lie {best:.1f} deviations of the noise from the simulated ones"
+    if own.median() * WORST_SCORE < usual.quantile(0.05) and observation.x.isfinite().sum() > 4:
+        return "its values scatter far less than the simulated ones"
     return None

@@ -12,7 +12,7 @@ from ...priors import Prior
 from ...variables import Latents, Proposal
 from ..report import Round
 
-FIRST_SHARE, SHARE, LAST_SHARE = 0.15, 0.1, 0.25  # Of the budget.
+FIRST_SHARE, SHARE, SEARCH_SHARE, LAST_SHARE = 0.15, 0.1, 0.04, 0.25  # Of the budget.
 FOR_EACH_PARAMETER, FEWEST = 30, 150
 CLOSE = 0.5  # In deviations. Posteriors that differ by less need no further small round.
 
@@ -72,6 +72,11 @@ def next_size(budget: int, left: int, last: Plan, plan: Plan) -> int:
     size = max(_least(budget, plan.theta.shape[1]), round(SHARE * budget))
     size = size if plan.zooming else max(size, round(0.4 * left))
     return size if left - size >= LAST_SHARE * budget else left
+
+
+def search_size(budget: int, left: int, dimension: int) -> int:
+    """Return the number of simulations for a round that only seeks stable parameters."""
+    return min(left, max(_least(budget, dimension), round(SEARCH_SHARE * budget)))
 
 
 def _least(budget: int, dimension: int) -> int:

@@ -34,7 +34,7 @@ class Survey:
         quantiles: Those (19, L) of the posterior's scores, from 5% to 95%.
         proposal: The posterior with its likelihood at the power `POWER`.
         zooming: Whether that is much narrower than the proposal before it.
-        width: The continuous latents' widths over the prior's, as a geometric mean.
+        width: The posterior's `relative_width`.
         draws: Some parameters (n, D) from the posterior.
     """
 
@@ -69,10 +69,19 @@ def survey(
     gains = proposal.log_prob(draws) - pool.log_last(draws)
     zooming = bool(gains[gains.isfinite()].mean() > SMALL_GAIN * prior.dimension + NOISE)
     quantiles, theta = posterior.quantile(LEVELS, 0), pool.latents.decode(posterior)
-    before = pool.latents.encode(prior.draw(2000, generator)).quantile(LEVELS, 0)
-    widths = (quantiles.std(0) / before.std(0))[~proposal.discrete[0]]
-    width = float(widths.log().mean().nan_to_num().exp())
+    width = relative_width(prior, posterior, generator)
     return Survey(estimator, observation, quantiles, proposal, zooming, width, theta)
+
+
+def relative_width(prior: Prior, scores: Tensor, generator: torch.Generator) -> float:
+    """Return the width of scores (n, L) over the prior's, as a geometric mean."""
+    latents = Latents.of(prior)
+    after, before = (
+        each.quantile(LEVELS, 0).std(0)
+        for each in (scores, latents.encode(prior.draw(2000, generator)))
+    )
+    widths = (after / before)[[not latent.num_classes for latent in latents]]
+    return float(widths.log().mean().nan_to_num().exp())
 
 
 class _Pool:

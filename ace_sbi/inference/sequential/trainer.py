@@ -9,7 +9,7 @@ import torch
 from ...priors import Prior
 from ...variables import Data, Region
 from ..ace import ACE
-from ..data import DataFormat, read_simulations
+from ..data import DataFormat, Simulations, read_simulations
 from ..estimator import ACEEstimator
 from ..fitting import DRAFT, FOCUSED, Effort, empty_summary
 
@@ -44,12 +44,24 @@ class RoundTrainer(ACE):
             any_shape=self._module is not None,
         )[1]
 
+    def read(self, x: Any, locations: Any) -> Data:
+        """Return an observation in the form of the simulations."""
+        return self._appended()[1].read(x, locations)
+
     def fit(self, x: Any, locations: Any, draft: bool) -> tuple[ACEEstimator, Data]:
         """Train afresh, and return the observation too. A draft need only show where to look."""
-        observation = self._appended()[1].read(x, locations)
+        observation = self.read(x, locations)
         self._rounds, self._draft = replace(self._rounds, observation=observation), draft
         fraction = HELD_OUT_OF_DRAFTS if draft else None
         return self.train(retrain_from_scratch=True, validation_fraction=fraction), observation
+
+    def last_series(self) -> Simulations | None:
+        """Return the last round's simulations, unless they are trials or fields."""
+        simulations = self._simulations
+        if simulations is None or simulations.x.ndim != 3 or self._exchangeable:
+            return None
+        last = simulations.offset == simulations.offset.max()
+        return simulations[last] if simulations.proposed.any() else simulations
 
     def before_last_round(self) -> "RoundTrainer":
         """Return a trainer that lacks the last round's simulations."""
