@@ -270,6 +270,7 @@ class ACE:
                 simulations,
                 effort or Effort(likelihood_steps=settings.max_steps if max_num_epochs else None),
                 settings,
+                self._rounds.observation,
                 start=start,
                 checkpoint=checkpoint,
                 device=self._device,

@@ -22,7 +22,8 @@ CONTRASTS = 127  # The draws among which each true parameter is to be picked out
 WORST_LOSS = 8.0  # In nats. One simulation from a far corner must not decide for all the others.
 # Of strengths within this many nats of the best, the greatest is taken: on data that are unlike the
 # held-out ones, a likelihood goes wrong less than a posterior network does.
-AS_GOOD = 0.003
+AS_GOOD, AS_GOOD_IF_UNUSUAL = 0.003, 0.05
+USUAL, MOST_COMPARED = 0.95, 100  # The share of held-out simulations that count as usual.
 VALUES_TO_CHOOSE, FEWEST_TO_CHOOSE = 25_000, 200
 
 
@@ -70,19 +71,23 @@ class Correction(LikelihoodFactor):
         likelihood: LearnedLikelihood,
         held_out: Simulations,
         gaps: Tensor | None = None,
+        observation: Data | None = None,
     ) -> Self:
         """Choose the strengths under which the held-out parameters are most probable.
 
-        In rounds, they lack the `gaps` (1, ..., C) that the observation has.
+        In rounds, they lack the `gaps` (1, ..., C) that the `observation` has.
         """
         values = float(held_out.x.isfinite().flatten(1).sum(1).double().mean())
         self, generator = cls(prior, likelihood, [0.0, 0.0], values), generator_for(0)
         held_out = held_out[
             : min(MOST_HELD_OUT, max(FEWEST_TO_CHOOSE, int(VALUES_TO_CHOOSE / values)))
         ]
-        if gaps is not None:
-            hidden = gaps & ~held_out.x.isnan()
-            self.strengths = [self._best_strength(network, held_out.hide(hidden), generator)] * 2
+        if gaps is not None and observation is not None:
+            held_out = held_out.hide(gaps & ~held_out.x.isnan())
+            z = Belief(network, observation).propose(MOST_COMPARED, generator)[0]
+            own, others = self.scatter(observation, network.schema.decode_latents(z), held_out.data)
+            margin = AS_GOOD_IF_UNUSUAL if own.min() > others.quantile(USUAL) else AS_GOOD
+            self.strengths = [self._best_strength(network, held_out, generator, margin)] * 2
             return self
         hidden = uniform(generator, *held_out.x.shape) < 0.5
         whole = self._best_strength(network, held_out, generator)
@@ -90,6 +95,19 @@ class Correction(LikelihoodFactor):
         half = self._best_strength(network, held_out.hide(hidden), generator) if gapped else whole
         self.strengths = [whole, half]
         return self
+
+    def scatter(self, observation: Data, theta: Tensor, held_out: Data) -> tuple[Tensor, Tensor]:
+        """Return the root mean square residual of an observation, and of some simulations.
+
+        The first (n,) is under each of some parameters (n, D), and the second under their own.
+        """
+        theta = theta[:MOST_COMPARED]
+        pairs = replace(observation.repeated(len(theta)), latents=theta), held_out[:MOST_COMPARED]
+        own, others = (
+            self.likelihood.residuals(data).double().clamp(-10, 10).square().flatten(1).nanmean(1)
+            for data in pairs
+        )
+        return own.sqrt(), others.sqrt().nan_to_num()
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Return the description and the tensors for `unpack`."""
@@ -112,7 +130,11 @@ class Correction(LikelihoodFactor):
 
     @torch.inference_mode()
     def _best_strength(
-        self, network: Network, held_out: Simulations, generator: torch.Generator
+        self,
+        network: Network,
+        held_out: Simulations,
+        generator: torch.Generator,
+        margin: float = AS_GOOD,
     ) -> float:
         """Return the power that best picks out the true parameters from among contrasts.
 
@@ -125,4 +147,4 @@ class Correction(LikelihoodFactor):
         logits = STRENGTHS[:, None, None] * self.log_ratio(draws).clamp_min(-1e6)
         scores = logits.log_softmax(-1)[..., 0]
         gains = (scores - scores[0]).clamp_min(-WORST_LOSS).mean(1)
-        return float(STRENGTHS[gains >= gains.max() - AS_GOOD].max())
+        return float(STRENGTHS[gains >= gains.max() - margin].max())

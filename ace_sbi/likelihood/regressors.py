@@ -113,7 +113,7 @@ def _candidates(latent: Latent, knots: int) -> Tensor:
     value = latent.decode(z).nan_to_num()
     # Normal scores stretch the ends of a bounded prior, where few simulations lie, without limit.
     bounded = not classes and math.isfinite(latent.prior.high - latent.prior.low)
-    rows = [value - value.median(), normal_cdf(z) if bounded else z]
+    rows = [value - value.median(), normal_cdf(latent.to_score(z)) if bounded else z]
     if value.min() >= 0 and (not classes or value.min() > 0):
         rows.append(value.clamp_min(1e-300).log())
     if 2 < classes <= MOST_INDICATORS:

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 from ace_sbi.inference.data import Simulations
-from ace_sbi.inference.data.zoom import censor_explosions
+from ace_sbi.inference.data.explosions import censor_explosions
 from ace_sbi.priors import Prior
 from ace_sbi.variables import Data, Latent, Latents, Proposal
 from tests.tolerance import approx

@@ -7,6 +7,7 @@ from ...likelihood import has_likelihood, learn_likelihood
 from ...network import Network
 from ...priors import Prior
 from ...training import History, Settings, fit
+from ...variables import Data
 from ..correction import Correction
 from ..data import Simulations
 from .task import SimulationTask
@@ -40,9 +41,10 @@ def train_both(
     simulations: Simulations,
     effort: Effort,
     settings: Settings,
+    observation: Data | None,
     **options: Any,
 ) -> tuple[Network, History, Correction | None]:
-    """Train the network and the likelihood. `options` are those of `fit`."""
+    """Train both, for an `observation` if rounds are about one. `options` are those of `fit`."""
     schema, rows = task.schema, (task.training_rows, task.validation_rows)
     full = replace(settings, max_steps=min(settings.max_steps, effort.network_steps or 2**62))
     brief = effort.brief_steps if has_likelihood(simulations, len(rows[0])) else None
@@ -64,8 +66,8 @@ def train_both(
     if likelihood is None:
         return network, history, None
     held_out = simulations[rows[1]]
-    correction = Correction.choose(network, prior, likelihood, held_out, task.gaps)
+    correction = Correction.choose(network, prior, likelihood, held_out, task.gaps, observation)
     if brief and correction.strengths[0] < effort.weak:
         network, history = fit(task, full, **options | {"start": network, "checkpoint": None})
-        correction = Correction.choose(network, prior, likelihood, held_out, task.gaps)
+        correction = Correction.choose(network, prior, likelihood, held_out, task.gaps, observation)
     return network, history, correction

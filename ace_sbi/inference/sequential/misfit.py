@@ -1,16 +1,10 @@
 """`misfit`: whether the simulator comes near the observation for any parameters."""
 
-from dataclasses import replace
-
-from torch import Tensor
-
-from ...variables import Data
 from ..unfamiliar import plain_fault
 from .survey import Survey
 
 # Real data fit no model exactly, so it takes residuals several times the usual to count.
 WORST_SCORE = 3.0
-MOST_ROWS = 100
 
 
 def misfit(found: Survey) -> str | None:
@@ -23,13 +17,7 @@ def misfit(found: Survey) -> str | None:
     if fault or record.correction is None:
         return fault
 
-    def sizes(data: Data) -> Tensor:
-        scores = likelihood.residuals(data).double().clamp(-10, 10)
-        return scores.square().flatten(1).nanmean(1).sqrt()
-
-    likelihood, draws = record.correction.likelihood, found.draws[:MOST_ROWS]
-    own = sizes(replace(observation.repeated(len(draws)), latents=draws))
-    usual = sizes(record.held_out[:MOST_ROWS]).nan_to_num()
+    own, usual = record.correction.scatter(observation, found.draws, record.held_out)
     if (best := own.min()) > WORST_SCORE and best > usual.max():
         return f"at best, its values lie {best:.1f} deviations of the noise from the simulated ones"
     if own.median() * WORST_SCORE < usual.quantile(0.05) and observation.x.isfinite().sum() > 4:

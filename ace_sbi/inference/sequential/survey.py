@@ -6,7 +6,7 @@ the likelihood's evaluations that Metropolis moves do, and ends with a mixture o
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -17,9 +17,11 @@ from ...engine.correction import effective_size, resample
 from ...priors import Prior
 from ...variables import Data, Latents, Proposal
 from ..estimator import ACEEstimator
+from ..within import EDGE, MOST_OUTSIDE
 
 POWER = 0.35  # Of the likelihood in a proposal, which is so wide enough to recover from a mistake.
 MOST_STAGES = 10
+STRETCH = 0.6  # Of the last step, by which a proposal at the edge moves on, and spreads out.
 SMALL_GAIN, NOISE = 0.1, 0.3  # In nats: for each parameter, and in all. Less is no zooming in.
 LEVELS = torch.linspace(0.05, 0.95, 19, dtype=torch.float64)
 NORMAL = torch.special.ndtri(LEVELS).std()  # The scatter of a standard normal's quantiles.
@@ -63,8 +65,12 @@ def survey(
     """Survey the posterior of one observation, after a round from `last` or else the prior."""
     belief, prior = estimator.condition(observation, simulated=True), estimator.record.prior
     pool = _Pool(belief, prior, last, generator)
-    proposal, _ = pool.adapt(POWER)
+    proposal, wide = pool.adapt(POWER)
     _, posterior = pool.adapt(1.0)
+    if (region := estimator.net.schema.region) is not None:
+        pressing = float((region.overshoot(posterior) > -EDGE).double().mean())
+        if pressing > MOST_OUTSIDE:
+            proposal = _stretched(proposal, wide, region.window, pressing, generator)
     draws = proposal.draw(2000, generator)
     gains = proposal.log_prob(draws) - pool.log_last(draws)
     zooming = bool(gains[gains.isfinite()].mean() > SMALL_GAIN * prior.dimension + NOISE)
@@ -82,6 +88,21 @@ def relative_width(prior: Prior, scores: Tensor, generator: torch.Generator) -> 
     )
     widths = (after / before)[[not latent.num_classes for latent in latents]]
     return float(widths.log().mean().nan_to_num().exp())
+
+
+def _stretched(
+    proposal: Proposal, draws: Tensor, window: Proposal, share: float, generator: torch.Generator
+) -> Proposal:
+    """Carry a proposal on in the direction in which a share of the posterior leaves the window.
+
+    The edge has squeezed it flat in just that direction, so the rounds would otherwise crawl.
+    """
+    step = (draws.mean(0) - window.draw(len(draws), generator).mean(0))[~proposal.discrete[0]]
+    step = step * share**0.5
+    covariances = proposal.roots @ proposal.roots.mT + step.outer(step) * STRETCH**2
+    return replace(
+        proposal, means=proposal.means + STRETCH * step, roots=torch.linalg.cholesky(covariances)
+    )
 
 
 class _Pool:
