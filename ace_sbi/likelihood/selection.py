@@ -111,9 +111,10 @@ class Search:
         self.scores = self.task.scores(self.density)
         self.values = float(self.task.held_out.counted.sum((1, 2)).mean().clamp_min(1))
 
-    def train(self, **settings: Any) -> list[float]:
-        """Train all the weights further, and return the validation losses on the way."""
-        density = self.density.resized(self.density.structure)
+    def train(self, start: Density | None = None, **settings: Any) -> list[float]:
+        """Train all the weights of a density, by default the best. Return the validation losses."""
+        start = start or self.density
+        density = start.resized(start.structure)
         if density.width:  # Units that dropout has drowned get another chance.
             density.law.trunk.log_dropout.data.clamp_(max=-1.5)
         density, history = self._fit(density, **settings)
@@ -136,7 +137,9 @@ class Search:
     def grow(self, worth: float, **parts: Any) -> None:
         """Add parts and train on, if in a trial they surely gain `worth` nats a value."""
         larger = self.trial(TRIAL_STEPS, **parts)
-        if (gain := self._sure_gain(larger)) > self._price(worth):
+        if self.precise and "width" in parts:  # A small gain shows only after a whole training.
+            self.train(larger)
+        elif (gain := self._sure_gain(larger)) > self._price(worth):
             self._keep(larger)
             # After a small gain, the full rate would undo the precision already reached.
             share = 1.0 if "width" in parts else min(1.0, max(LATER_RATE, gain / LARGE_GAIN))
