@@ -125,7 +125,8 @@ class ACEEstimator(ConditionalDensityEstimator):
         self._last = belief if len(data) == 1 else None
         if schema.region is not None and not (simulated or self._within):
             changed = self.fixed or self.factors or self.prior is not record.prior
-            check_posterior(belief, own=schema.region.observation == digest(data) and not changed)
+            own = schema.region.observation in (None, digest(data))
+            check_posterior(belief, own=own and not changed)
             self._within = True
         return belief
 

@@ -98,6 +98,10 @@ class Density(nn.Module):
     def encode(self, data: Data) -> Examples:
         """Warp data, and put their points in the law's order."""
         x, places = data.x, None
+        if self.structure.drift and self.schema.layout.ordered:
+            # No law is learnt for a constant, such as a fixed start, but what follows reads it.
+            usual = self.schema.nearest(torch.zeros_like(x[:1]))
+            x = usual.where(self.schema.intervals(usual).isinf().all(-1) & x.isnan(), x)
         ends = self.schema.intervals(x)
         if isinstance(layout := self.schema.layout, Points):
             places = layout.encode_locations(x, data.locations)

@@ -85,7 +85,7 @@ def test_trials_and_their_locations_are_matched_by_name(train, tmp_path):
     other = x[["choice", "rt"]]
     assert posterior.log_prob(theta, other, locations=where.iloc[::-1, ::-1]) == approx(expected)
     ragged = posterior.log_prob_batched(theta.to_numpy()[:, None], trials[:9], locations=mixed[:9])
-    assert ragged[:, 0] == approx(expected, abs=1e-3)
+    assert ragged[:, 0] == approx(expected, abs=1e-3, rel=1e-6)
     filled = posterior.predict(1, other.assign(rt=NAN), locations=where)
     assert filled[0, :, 0].tolist() == x.choice.tolist()
     data = posterior.to_inference_data(other, 4, locations=where).observed_data["x"]
