@@ -47,10 +47,9 @@ def censor_explosions(simulations: Simulations, observation: Data) -> Simulation
     ordered = distances[:1000].where(distances[:1000] > 0, torch.nan).sort(0).values
     nearest = ordered.gather(0, ordered.isfinite().sum(0, keepdim=True) // 10)
     own_range = (observed - observed.nanmedian(1, True).values).abs().nan_to_num().amax(1, True)
-    exploded = (distances > EXPLODED * nearest.fmax(own_range)).double().mean((1, 2)) > 0.1
+    distances = distances / nearest.fmax(own_range)
+    exploded = (distances > EXPLODED).double().mean((1, 2)) > 0.1
     if exploded.double().mean() < RARE:
         return simulations
-    # Even the nearest runs may explode, so their distance counts only where it was least.
-    nearest = nearest.nan_to_num(torch.inf).cummin(1).values
-    far = (distances > FAR * nearest.maximum(own_range)).any(2, keepdim=True)
+    far = (distances > FAR).any(2, keepdim=True)
     return simulations.hide(far.cumsum(1) - far.long() > 0)
