@@ -27,6 +27,7 @@ SETTLED = 0.025  # The most nats a value that a settled law gains in the second 
 # The gains, in nats for each value, that are worth what a part costs in time.
 WORTH_A_CHAIN, WORTH_A_MIXTURE, WORTH_A_LAG = 0.01, 0.025, 0.001
 PRECISE_STEPS = 300  # At the peak rate, at least.
+PRECISE_CHAIN_RATE = 4e-3  # At the usual rate, noise makes an autoregression shun the parameters.
 PRECISE_VALUES = 4  # A precise search asks of a whole data set what so many values would gain.
 
 
@@ -51,6 +52,8 @@ def select(
         if precise:
             tolerance = task.settings.tolerance / 3
             task.settings = replace(task.settings, tolerance=tolerance, min_steps=PRECISE_STEPS)
+            if density.structure.drift:
+                task.settings = replace(task.settings, learning_rate=PRECISE_CHAIN_RATE)
         return Search(task, max_steps or task.settings.max_steps, seed, progress, precise)
 
     layout, (_, points, channels) = schema.layout, data.x.shape
