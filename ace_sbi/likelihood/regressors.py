@@ -13,6 +13,8 @@ from ..variables import Latent
 KNOTS, REACH = 1025, 8.0  # The table covers normal scores within ±REACH.
 MOST_INDICATORS = 16
 LEAST_BEND = 0.003  # In deviations. Less is lost among the rounding errors of float32.
+SPLIT = 2.4  # After rounds, a parameter with a lower kurtosis has several modes.
+TIED = 0.5  # The correlation from which parameters are whitened together.
 FARTHEST = 30.0  # In standard deviations. Only heavy-tailed priors reach it.
 
 
@@ -44,7 +46,10 @@ class Regressors(nn.Module):
     def fit(cls, latents: Sequence[Latent], z: Tensor, mixed: bool = False) -> Self:
         """Choose and standardise the regressors for the parameters z (B, L) of simulations."""
         knots = max(KNOTS, *(latent.num_classes for latent in latents))
-        tables = [_candidates(latent, knots) for latent in latents]
+        split = (z.pow(4).mean(0) < SPLIT) & mixed
+        tables = [
+            _candidates(latent, knots, bool(s)) for latent, s in zip(latents, split, strict=True)
+        ]
         every = cls(sum(map(len, tables)), knots)
         every.column = torch.tensor([i for i, table in enumerate(tables) for _ in table])
         smooth = torch.tensor([[not latent.num_classes] for latent in latents])[every.column]
@@ -98,13 +103,15 @@ class Regressors(nn.Module):
                 bends[i] -= (earlier @ values @ values[i] / len(z)) @ earlier
                 if (left := (bends[i] @ values).square().mean().sqrt()) > LEAST_BEND:
                     bends[i], kept[i] = bends[i] / left, True
+        # A parameter that is tied to no other stays itself, since a sparse law may need it alone.
+        main &= ((values @ values[main].T).abs() > TIED * len(z)).sum(1) > 1
         variances, axes = torch.linalg.eigh(values[main] @ values[main].T / len(z))
         bends[main] = axes * (variances + LEAST_BEND**2).rsqrt() @ axes.T @ bends[main]
         self._keep(kept)
         self.mixing = bends[kept][:, kept].float()
 
 
-def _candidates(latent: Latent, knots: int) -> Tensor:
+def _candidates(latent: Latent, knots: int, split: bool) -> Tensor:
     """Tabulate the functions (F, knots) of one parameter."""
     if classes := latent.num_classes:
         z = torch.arange(knots).clamp_max(classes - 1).double()
@@ -116,6 +123,8 @@ def _candidates(latent: Latent, knots: int) -> Tensor:
     rows = [value - value.median(), normal_cdf(latent.to_score(z)) if bounded else z]
     if value.min() >= 0 and (not classes or value.min() > 0):
         rows.append(value.clamp_min(1e-300).log())
+    if split and not classes:  # Too few simulations lie between modes for a network to find a bend.
+        rows.append(z.square())
     if 2 < classes <= MOST_INDICATORS:
         rows.extend((z == index).double() for index in range(classes))
     return torch.stack(rows).clamp(-1e100, 1e100)
