@@ -7,6 +7,8 @@ import matplotlib.pyplot as plt
 import pytest
 import torch
 
+from ace_sbi.inference.fitting import Effort
+
 ROOT = Path(__file__).parents[1]
 PAGES = [
     path
@@ -20,6 +22,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ace_sbi.inference.fitting.task.MOST_STEPS", 100)
     monkeypatch.setattr("ace_sbi.likelihood.task.MOST_STEPS", 100)
+    for effort in ("ace.FOCUSED", "sequential.trainer.FOCUSED", "sequential.trainer.DRAFT"):
+        monkeypatch.setattr(f"ace_sbi.inference.{effort}", Effort(40, 40, 40))
     monkeypatch.setattr("ace_sbi.images.task.default_steps", lambda count: 10)
     blocks, names = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), {}
     torch.manual_seed(0)
