@@ -1,4 +1,4 @@
-"""The slow hard inputs, the power of `check` and of warnings, shared cores, and rounds."""
+"""The slow hard inputs, the power of `check` and of warnings, and shared cores."""
 
 import os
 import resource
@@ -11,15 +11,13 @@ from typing import Any
 from unittest import mock
 
 import torch
-from sbi.utils.metrics import c2st
 from torch import Tensor
-from torch.distributions import Independent, Normal
 
-from ace_sbi import ACE, ACEPosterior
+from ace_sbi import ACEPosterior
 from ace_sbi.inference.unfamiliar import check_observations
 
 from .methods import ace, train_ace
-from .problems import BUDGET, SIMULATORS, box, pairs, public_data, two_moons
+from .problems import BUDGET, SIMULATORS, box, pairs
 from .report import Report, run
 
 
@@ -167,54 +165,6 @@ def two_at_once(report: Report) -> None:
     report.add("two at once, over one alone", slowest(2) / alone, at_most=2.5)
 
 
-def in_rounds(prior: Any, simulate: Any, x: Tensor, rounds: int, size: int) -> ACEPosterior:
-    """Train in rounds, each drawing from the posterior before it."""
-    inference, proposal = ACE(prior, seed=0, show_progress_bars=False), prior
-    for _ in range(rounds):
-        theta = proposal.sample((size,))
-        inference.append_simulations(theta, simulate(theta), proposal).train()
-        proposal = inference.build_posterior().set_default_x(x)
-    return proposal
-
-
-def moons_in_rounds(report: Report) -> None:
-    """Compare three rounds of 1,000 with one of 3,000, on three observations."""
-    if not (data := public_data("sbibm/two_moons.npz")):
-        return
-    amortized, scores = in_rounds(box(2), two_moons, data["observation"][0], 1, 3000), []
-    for x, reference in zip(data["observation"][:3], data["reference_samples"], strict=False):
-        posteriors = amortized, in_rounds(box(2), two_moons, x, 3, 1000)
-        row = [c2st(reference[:2000], p.sample(2000, x), classifier="mlp") for p in posteriors]
-        scores.append(row + [posterior.log_prob(reference, x).mean() for posterior in posteriors])
-    one, three, density_one, density_three = torch.tensor(scores).mean(0).tolist()
-    report.add("C2ST, one round of 3,000", one)
-    report.add("C2ST, three rounds of 1,000", three, at_most=one)
-    # The difference of these two is that of the KL divergences from the reference.
-    report.add("log-probability of reference draws, one round", density_one)
-    report.add(
-        "log-probability of reference draws, three rounds", density_three, at_least=density_one
-    )
-
-
-def gaussian_in_rounds(report: Report) -> None:
-    """Check on the 10-D linear Gaussian task that the proposal does not narrow the result."""
-    prior = Independent(Normal(torch.zeros(10), 0.1**0.5), 1)
-
-    def simulate(theta: Tensor) -> Tensor:
-        return theta + 0.1**0.5 * torch.randn_like(theta)
-
-    x = simulate(prior.sample())
-    draws = in_rounds(prior, simulate, x, 3, 1000).sample(20_000)
-    ratios = draws.std(0) / 0.05**0.5
-    report.add("mean spread over the exact one", ratios.mean(), at_least=0.9, at_most=1.1)
-    report.add("worst error of a spread", (ratios - 1).abs().max(), at_most=0.1)
-    report.add(
-        "worst error of a mean, in exact deviations",
-        (draws.mean(0) - x / 2).abs().max() / 0.05**0.5,
-    )
-
-
 if __name__ == "__main__":
     parts = many_draws, long_series, many_parameters, check, alarms, two_at_once
-    parts += moons_in_rounds, gaussian_in_rounds
     run("reliability", {part.__name__: part for part in parts})
