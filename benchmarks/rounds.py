@@ -4,12 +4,10 @@ A part is a case, a budget and a seed or observation, such as `drug/2000/0`. `to
 """
 
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +23,7 @@ from ace_sbi import ACE, ACEPosterior, infer
 from . import published
 from .comparison.tasks import task_named
 from .report import FIGURES, RESULTS, Report, run, timed
+from .sbibm import best_published
 from .sequential_npe import sequential_npe
 
 SET_ASIDE, LONG = ("drug", "mixture"), ("garch", "arma", "mixture")
@@ -107,18 +106,12 @@ def peer(name: str, report: Report) -> None:
     report.add("seconds", seconds)
 
 
-def best_published() -> pd.DataFrame:
-    """Return the best C2ST of any method, and its classifier, by task and budget."""
-    table = pd.read_csv(Path(os.environ["ACE_SBI_DATA"], "sbibm", "best_published_c2st.csv"))
-    return table[table.among == "any"].set_index(["task", "simulations"])
-
-
 def benchmark_task(name: str, budget: int, number: int, report: Report) -> None:
     """Against the reference draws, with the classifier of the published figure."""
     task = task_named(f"sbibm/{name}")
     x, reference = (task.published[key][number] for key in ("observation", "reference_samples"))
     draws = inferred(report, task.simulator, task.prior, x, budget, seed=0).sample((DRAWS,), seed=0)
-    classifier = best_published().classifier[name, budget]
+    classifier = best_published("any").classifier[name, budget]
     report.add("C2ST", c2st(reference[:DRAWS], draws, classifier=classifier))
     if name in ("slcp", "two_moons"):
         ours, exact = (_modes(name, theta).bincount(minlength=4) for theta in (draws, reference))
@@ -168,7 +161,7 @@ def totals(report: Report) -> None:
         report.add(f"{name}: error over SNPE's", ours / get(f"SNPE/{name}", "error"), at_most=0.5)
     for budget in BUDGETS:
         ours = sum(get(f"{t}/{budget}/{i}", "C2ST") - 0.5 for t in TASKS for i in range(2)) / 2
-        best = sum(best_published().c2st[task, budget] - 0.5 for task in TASKS)
+        best = sum(best_published("any").c2st[task, budget] - 0.5 for task in TASKS)
         report.add(f"{budget}: C2ST above 0.5, summed", ours, at_most=best / 2)
 
 

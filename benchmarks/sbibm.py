@@ -19,10 +19,10 @@ BUDGETS, OBSERVATIONS, DRAWS = (1000, 10_000), 5, 5000
 
 
 @cache
-def best_published() -> pd.DataFrame:
-    """Return the best amortised C2ST and its classifier, by task and budget."""
+def best_published(among: str = "amortised") -> pd.DataFrame:
+    """Return the best C2ST and its classifier, among "amortised" methods or "any"."""
     table = pd.read_csv(Path(os.environ["ACE_SBI_DATA"], "sbibm", "best_published_c2st.csv"))
-    return table[table.among == "amortised"].set_index(["task", "simulations"])
+    return table[table.among == among].set_index(["task", "simulations"])
 
 
 def score(method: str, name: str, budget: int, report: Report) -> None:
